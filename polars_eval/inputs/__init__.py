@@ -1,0 +1,1 @@
+"""What users pass in, read by the rules: each rule stands in one place."""

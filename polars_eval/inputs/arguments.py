@@ -1,0 +1,82 @@
+"""Plain arguments and size limits, checked at the call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from polars_eval.errors import EvalError
+
+Column: TypeAlias = str | pl.Expr
+
+MOST_RESULT_ROWS = 100_000_000
+
+
+def column(argument: str, value: object) -> pl.Expr:
+    """A name or an expression, as an expression for exactly one column."""
+    expr = pl.col(value) if isinstance(value, str) else value
+    if not isinstance(expr, pl.Expr):
+        raise EvalError(
+            f"{argument}= takes a column name or a Polars expression, not {type(value).__name__}. "
+            "Add the values to the frame with .with_columns(...) and pass that column's name."
+        )
+    if expr.meta.has_multiple_outputs():
+        raise EvalError(
+            f"{argument}= takes one column, but {expr} can select several. "
+            "Name one, or .unpivot() them and use by=."
+        )
+    return expr
+
+
+def describe(expr: pl.Expr) -> str:
+    """What messages call a column argument: its name, or the expression's text."""
+    return expr.meta.output_name() if expr.meta.is_column() else str(expr)
+
+
+def flatten(values: Iterable[Any]) -> list[Any]:
+    """Positional arguments, with any list among them spliced in, as Polars allows."""
+    return [item for value in values for item in as_list(value)]
+
+
+def as_list(value: Any) -> list[Any]:
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        return list(value)
+    return [value]
+
+
+def is_integer(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def integer(argument: str, value: Any, least: int) -> int:
+    if not is_integer(value) or value < least:
+        raise EvalError(f"{argument}={value!r} must be a whole number of at least {least}.")
+    return int(value)
+
+
+def number(argument: str, value: Any) -> float:
+    if isinstance(value, bool) or not hasattr(value, "__float__") or math.isnan(value):
+        raise EvalError(f"{argument}= takes numbers such as 0.5, not {value!r}.")
+    return float(value)
+
+
+def confidence(argument: str, value: object) -> float:
+    level = number(argument, value)
+    if not 0 < level < 1:
+        raise EvalError(f"{argument}={value!r} must lie between 0 and 1, as in {argument}=0.95.")
+    return level
+
+
+def require_size(what: str, fix: str, **factors: int) -> None:
+    """Refuse a result whose size is a product, before it is built."""
+    rows = math.prod(factors.values())
+    if rows > MOST_RESULT_ROWS:
+        product = " × ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in factors.items())
+        raise EvalError(
+            f"{what} would have {rows:,} rows ({product}), "
+            f"over the limit of {MOST_RESULT_ROWS:,}. {fix}"
+        )

@@ -1,0 +1,116 @@
+"""The classes of a multiclass task: which there are, their order, and their score columns."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polars_eval.errors import EvalError, listing
+from polars_eval.inputs import labels
+from polars_eval.inputs.labels import Seen
+from polars_eval.inputs.spec import Settings
+
+
+class Classes:
+    """What the settings and the type of `actual` say of the classes, before any row is read."""
+
+    def __init__(self, settings: Settings, dtype: pl.DataType) -> None:
+        self.settings, self.dtype = settings, dtype
+        self.declared: pl.Series | None = None
+        self.source = "classes="
+        if settings.classes is not None:
+            self.declared = labels.label_series(settings.classes)
+        elif isinstance(dtype, pl.Enum):
+            self.declared, self.source = (
+                dtype.categories,
+                f"the Enum of {settings.names['actual']!r}",
+            )
+
+    @cached_property
+    def scored(self) -> pl.Series | None:
+        """The class of each score column."""
+        if self.settings.scored is None:
+            return None
+        scored = labels.label_series(self.settings.scored)
+        if self.settings.scored_by_name and labels.is_number(self.dtype):
+            names = scored.str.to_lowercase().replace({"false": "0", "true": "1"})
+            scored = names.cast(pl.Float64, strict=False)
+            if scored.has_nulls():
+                raise EvalError(
+                    f"{self.settings.names['actual']!r} holds numbers, but the score columns "
+                    f"{listing(self.settings.scored)} are not named after them. Pass classes=[...] "
+                    "in the columns' order, or a mapping, as in scores={0: column, ...}."
+                )
+        return scored
+
+    @property
+    def known(self) -> pl.Series | None:
+        """The classes in order, where they don't depend on the data."""
+        return self.scored if self.declared is None else self.declared
+
+    @cached_property
+    def score_places(self) -> list[int]:
+        """The place in class order of each score column."""
+        if self.scored is None or self.known is None:
+            return []
+        places = locate(self.scored, self.known)
+        if (places < 0).any():
+            raise EvalError(
+                f"scores= has columns for {listing(self.scored.filter(places < 0))}, not among "
+                f"{self.source} ({listing(self.known)}). Pass classes=[...] with every class, "
+                "or a mapping, as in scores={class: column, ...}."
+            )
+        return [int(place) for place in places]
+
+    def check(self, seen: Seen) -> None:
+        """The label rules, for labels that belong together."""
+        labels.check_kinds(seen)
+        if self.settings.classes is None:
+            labels.check_whole(
+                seen, "Pass scores as scores=..., or list the labels in classes=[...]."
+            )
+        if self.declared is not None:
+            fix = "Pass classes=[...] with every label, or filter those rows out."
+            labels.check_classes(seen, self.declared, self.source, fix)
+        else:
+            labels.check_spelling(labels.union(list(seen.values())), list(seen))
+        if self.scored is not None:
+            fix = "Add their columns, as in scores={class: column, ...}, or filter those rows out."
+            labels.check_classes(seen, self.scored, "the classes with a score column", fix)
+
+    def ordered(self, seen: Seen) -> pl.Series:
+        return labels.union(list(seen.values())) if self.known is None else self.known
+
+    def as_actual(self, classes: pl.Series) -> pl.Series:
+        """`classes` as results show them: in the type of `actual`."""
+        if self.dtype == pl.Null:
+            return classes
+        shown = labels.in_dtype(classes, self.dtype)
+        if shown.has_nulls():
+            name = self.settings.names["actual"]
+            wider = "String" if labels.is_text(classes.dtype) else "Float64"
+            raise EvalError(
+                f"The classes {listing(classes.filter(shown.is_null()))} are not values of "
+                f'{self.dtype}, the type of {name!r}. Use pl.col("{name}").cast(pl.{wider}).'
+            )
+        return shown
+
+    def distances(self, classes: pl.Series) -> NDArray[np.float64]:
+        """Where each class lies on an ordinal scale."""
+        if self.declared is not None or classes.is_empty():
+            return np.arange(len(classes), dtype=np.float64)
+        if labels.is_text(classes.dtype):
+            raise EvalError(
+                f"Ordinal kappa needs the order of the labels of {self.settings.names['actual']!r} "
+                f"({listing(classes)}). Pass classes=[...] from lowest to highest, or use an Enum."
+            )
+        return classes.cast(pl.Float64).to_numpy()
+
+
+def locate(values: pl.Series, classes: pl.Series) -> NDArray[np.int32]:
+    """Each value's place among `classes`, or -1."""
+    place = labels.position(pl.col("label"), values.dtype, classes).fill_null(-1)
+    return values.to_frame("label").select(place).to_series().to_numpy()

@@ -1,0 +1,131 @@
+"""The threshold rule, `score >= threshold` in the score's own float type, and its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from polars_eval.errors import EvalError
+from polars_eval.inputs import arguments
+from polars_eval.inputs.labels import is_text
+from polars_eval.inputs.segments import segment_text
+
+Threshold: TypeAlias = float | arguments.Column | pl.DataFrame | pl.LazyFrame
+Thresholds: TypeAlias = int | Iterable[float]
+
+DEFAULT_THRESHOLD = 0.5
+
+
+def meets(score: pl.Expr, dtype: pl.DataType, threshold: pl.Expr) -> pl.Expr:
+    return score >= threshold.cast(dtype)
+
+
+def edges_met(score: pl.Expr, dtype: pl.DataType, edges: tuple[float, ...]) -> pl.Expr:
+    """How many of the ascending `edges` each score meets."""
+    own = pl.Series(edges, dtype=pl.Float64).cast(dtype).cast(pl.Float64)
+    distinct = own.unique(maintain_order=True)
+    met = score.cast(pl.Float64).bin_intervals(distinct, labels=False)
+    if len(distinct) == len(own):
+        return met
+    # Some edges coincide in a narrow float type, and bin_intervals wants them strictly ascending.
+    return pl.lit(pl.Series([0, *own.search_sorted(distinct, "right")], dtype=pl.UInt32)).gather(
+        met
+    )
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Ascending thresholds at which rows are counted."""
+
+    edges: tuple[float, ...]
+    spans_probabilities: bool = False
+
+    @classmethod
+    def even(cls, steps: int) -> Grid:
+        arguments.require_size("The result", "Ask for fewer.", thresholds=steps + 1)
+        return cls(tuple((np.arange(steps + 1) / steps).tolist()), spans_probabilities=True)
+
+    @classmethod
+    def of(cls, thresholds: Thresholds) -> Grid:
+        """A `thresholds=` argument: how many, evenly from 0 to 1, or their values."""
+        if arguments.is_integer(thresholds):
+            return cls.even(arguments.integer("thresholds", thresholds, 2) - 1)
+        values = {arguments.number("thresholds", v) + 0.0 for v in arguments.as_list(thresholds)}
+        if not values:
+            raise EvalError("thresholds= is empty. Pass values, as in [0.3, 0.5], or a count.")
+        return cls(tuple(sorted(values)))
+
+
+class Cutoffs:
+    """A table from `pick_threshold`, applied to the rows of other data."""
+
+    def __init__(self, table: pl.DataFrame) -> None:
+        if "threshold" not in table.columns or not table["threshold"].dtype.is_numeric():
+            raise EvalError(
+                f"The threshold table has columns {table.columns} and no numeric 'threshold'. "
+                "Pass the result of pick_threshold, or key columns followed by 'threshold'."
+            )
+        last = "is_overall" if "is_overall" in table.columns else "threshold"
+        self.keys = table.columns[: table.columns.index(last)]
+        is_overall = pl.col(last) if last == "is_overall" else pl.lit(not self.keys)
+        table = table.with_columns(pl.col("threshold").cast(pl.Float64).fill_nan(None))
+        overall = table.filter(is_overall)["threshold"]
+        self.own = table.filter(~is_overall).select(*self.keys, "threshold")
+        if len(overall) > 1 or (self.keys and self.own.select(self.keys).is_duplicated().any()):
+            raise EvalError(
+                "The threshold table has several rows for one segment. Keep one a segment, "
+                "with the key columns to the left of 'threshold'."
+            )
+        if not self.keys and overall.is_null().all():
+            overall = self.own["threshold"]
+        self.fallback: float | None = overall.max()  # type: ignore[assignment]
+        if not self.keys and self.fallback is None:
+            raise EvalError(
+                "The threshold table holds no threshold: none met where=. "
+                "Loosen where= in pick_threshold, or pass a number."
+            )
+
+    def expr(self) -> pl.Expr:
+        if not self.keys:
+            return pl.lit(self.fallback)
+        return pl.struct(self.keys).map_batches(self._look_up, pl.Float64, is_elementwise=True)
+
+    def _look_up(self, segments: pl.Series) -> pl.Series:
+        keys = segments.struct.unnest()
+        own = self.own
+        for name, dtype in keys.schema.items():
+            common = self._common_dtype(name, dtype, own.schema[name])
+            keys, own = keys.cast({name: common}), own.cast({name: common})
+        found = keys.join(own, self.keys, "left", nulls_equal=True, maintain_order="left")
+        if self.fallback is not None:
+            return found["threshold"].fill_null(self.fallback)
+        if found["threshold"].has_nulls():
+            unknown = segments.struct.unnest().filter(found["threshold"].is_null()).row(0)
+            raise EvalError(
+                f"The threshold table has no threshold for {segment_text(self.keys, unknown)}, "
+                "and no overall one. Add one with pick_threshold(..., overall=True), "
+                "or filter that segment out."
+            )
+        return found["threshold"]
+
+    @staticmethod
+    def _common_dtype(name: str, data: pl.DataType, table: pl.DataType) -> pl.DataType:
+        if data == table or table == pl.Null:
+            return data
+        if data == pl.Null:
+            return table
+        if is_text(data) and is_text(table):
+            return pl.String()
+        if data.is_numeric() and table.is_numeric():
+            return pl.Int128() if data.is_integer() and table.is_integer() else pl.Float64()
+        naive = [d.time_zone is None for d in (data, table) if isinstance(d, pl.Datetime)]
+        if len(naive) == 2 and naive[0] == naive[1]:
+            return data
+        raise EvalError(
+            f"The key {name!r} is {data} in the data but {table} in the threshold table. "
+            f'Cast one, as in table.with_columns(pl.col("{name}").cast(...)).'
+        )
