@@ -1,0 +1,1 @@
+"""Rows reduced to the small, mergeable state that every formula reads."""

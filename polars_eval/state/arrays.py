@@ -1,0 +1,116 @@
+"""Array arithmetic by segment. NaN stands for undefined.
+
+Values lie along the last axis. Any axes before it are bootstrap resamples, so one formula serves
+the estimate and its resamples.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def ratio(top: Array | float, bottom: Array | float) -> Array:
+    """`top / bottom`, undefined where `bottom` is zero."""
+    return np.asarray(top / np.where(bottom == 0, np.nan, bottom))
+
+
+def sum_by(values: Array, group: Array, size: int) -> Array:
+    """The sum of `values` in each of `size` groups."""
+    if size == 1:
+        return np.asarray(values.sum(axis=-1, keepdims=True))
+    if values.ndim == 1:
+        total = np.zeros(size, values.dtype)
+        np.add.at(total, group, values)
+        return total
+    order = np.argsort(group, kind="stable")
+    return fold_runs(np.add, values[..., order], bounds_of(group[order], size))
+
+
+def bounds_of(sorted_group: Array, size: int) -> Array:
+    """Where each group starts, followed by where the last one ends."""
+    return np.searchsorted(sorted_group, np.arange(size + 1))
+
+
+def group_of(bounds: Array) -> Array:
+    return np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+
+
+def fold_runs(fold: np.ufunc, values: Array, bounds: Array) -> Array:
+    """`fold` over each run between `bounds`; zero for an empty run."""
+    filled = np.flatnonzero(np.diff(bounds))
+    folded = np.zeros((*values.shape[:-1], len(bounds) - 1), values.dtype)
+    if len(filled):
+        folded[..., filled] = fold.reduceat(values, bounds[filled], axis=-1)
+    return folded
+
+
+def running_sum(values: Array, bounds: Array) -> Array:
+    """The cumulative sum within each run.
+
+    Subtracting offsets from one long float sum would let a heavy segment round a light one away,
+    so runs of equal length are stacked and summed on their own.
+    """
+    lengths = np.diff(bounds)
+    if len(lengths) == 1:
+        return np.cumsum(values, axis=-1)
+    if values.dtype.kind == "i":
+        total = np.concatenate([[0], np.cumsum(values)])
+        return np.asarray(total[1:] - np.repeat(total[bounds[:-1]], lengths))
+    sums = np.empty_like(values)
+    order = np.argsort(lengths)
+    for runs in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if len(order) else ():
+        first, length = bounds[runs[0]], lengths[runs[0]]
+        at = (
+            slice(first, first + length)
+            if len(runs) == 1
+            else bounds[runs, None] + np.arange(length)
+        )
+        sums[..., at] = np.cumsum(values[..., at], axis=-1)
+    return sums
+
+
+def run_starts(*columns: Array) -> Array:
+    """Where a new run of equal rows begins."""
+    changed = np.zeros(len(columns[0]), bool)
+    changed[:1] = True
+    for column in columns:
+        changed[1:] |= column[1:] != column[:-1]
+    return np.flatnonzero(changed)
+
+
+def as_series(name: str, values: Array) -> pl.Series:
+    """A result column, with null for undefined."""
+    if values.dtype.kind != "f":
+        return pl.Series(name, values)
+    finite = np.isfinite(values)
+    return pl.Series(
+        name, values if finite.all() else np.where(finite, values, np.nan), nan_to_null=True
+    )
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool a process: a forked child inherits no threads."""
+    return ThreadPoolExecutor(pl.thread_pool_size(), thread_name_prefix="polars_eval")
+
+
+def in_threads(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """`map` on as many threads as Polars has. `function` must not call this itself."""
+    results: Iterable[R]
+    if len(items) < 2 or pl.thread_pool_size() == 1:
+        results = map(function, items)
+    else:
+        results = _pool(os.getpid()).map(function, items)
+    return iter(results)

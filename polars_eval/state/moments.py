@@ -1,0 +1,73 @@
+"""Centred moments that stay exact at large offsets, and that merge.
+
+Each cell keeps power sums about an anchor, its own largest value. Being a value of the data, the
+anchor makes the sums of a constant column exactly zero, however the cells are merged.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from itertools import combinations
+from operator import add, mul
+from typing import Any
+
+import polars as pl
+
+ANCHOR = "max anchor "
+MOMENT = "sum moment "
+
+
+def factors(moments: Iterable[str]) -> list[str]:
+    """The moments with all the lower ones that moving their centre takes."""
+    return sorted(
+        {
+            "".join(part)
+            for letters in moments
+            for size in range(1, len(letters) + 1)
+            for part in combinations(letters, size)
+        }
+    )
+
+
+def moved(letters: str, sums: Callable[[str], Any], offsets: Mapping[str, Any]) -> Any:
+    """The power sum about a centre that lies `offsets` below the present one.
+
+    Works on arrays and on expressions. `sums("")` is the total mass.
+    """
+    places = range(len(letters))
+    terms = [
+        reduce(
+            mul,
+            [offsets[letters[place]] for place in places if place not in kept],
+            sums("".join(letters[place] for place in kept)),
+        )
+        for size in range(len(letters), -1, -1)
+        for kept in combinations(places, size)
+    ]
+    return reduce(add, terms)
+
+
+def align(cells: pl.DataFrame, keys: Sequence[str], mass: str) -> pl.DataFrame:
+    """Give cells with equal `keys` one anchor, after which their sums simply add."""
+    anchors = [name for name in cells.columns if name.startswith(ANCHOR)]
+    if not anchors:
+        return cells
+    shared = {name: highest(pl.col(name), keys) for name in anchors}
+    cells = cells.with_columns(
+        **shared, **{f"offset {n}": (pl.col(n) - shared[n]).fill_null(0.0) for n in anchors}
+    )
+    offsets = {name.removeprefix(ANCHOR): pl.col(f"offset {name}") for name in anchors}
+
+    def sums(letters: str) -> pl.Expr:
+        return pl.col(MOMENT + letters if letters else mass)
+
+    return cells.with_columns(
+        moved(name.removeprefix(MOMENT), sums, offsets).alias(name)
+        for name in cells.columns
+        if name.startswith(MOMENT)
+    ).drop(f"offset {name}" for name in anchors)
+
+
+def highest(values: pl.Expr, keys: Sequence[str]) -> pl.Expr:
+    return values.max().over(keys) if keys else values.max()

@@ -1,0 +1,197 @@
+"""The one pass over the rows: batches in, merged cells and kept columns out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from polars_eval.errors import EvalError
+from polars_eval.inputs.rows import Guard
+from polars_eval.inputs.segments import KEY
+from polars_eval.state import cells
+from polars_eval.state.arrays import Array
+from polars_eval.state.cells import CELLS, ROWS, SEGMENT, N
+from polars_eval.state.plans import Plan
+
+BATCH_VALUES = 1 << 22
+"""Values read from a lazy source at a time. A single streaming `group_by` is not bounded in memory
+once it has many cells, so batches are reduced one by one and merged."""
+SCREEN_ROWS = 10_000
+
+
+@dataclass
+class Reduced:
+    """A task's rows, reduced. Its tables and kept rows give each segment by its place."""
+
+    segments: pl.DataFrame
+    tables: dict[str, pl.DataFrame]
+    kept: dict[str, Array] = field(default_factory=dict)
+    broken: dict[str, str] = field(default_factory=dict)
+    """The rules that the rows break, with their errors, where those were put off."""
+
+    @property
+    def size(self) -> int:
+        return self.segments.height if self.segments.width else 1
+
+
+def reduce(
+    source: pl.DataFrame | pl.LazyFrame,
+    plans: Sequence[Plan],
+    *,
+    put_off: bool = False,
+    segments: pl.DataFrame | None = None,
+) -> list[Reduced]:
+    """Carry out the plans in one scan.
+
+    With `put_off`, broken rules are noted, not raised. `segments` lists the segments beforehand,
+    where some may have no rows.
+    """
+    keys = [name for name in source.collect_schema() if name.startswith(KEY)]
+    reducers = [_Reducer(plan, keys, put_off, segments) for plan in plans]
+    stages = [stage for plan in plans for stage in plan.rows.stages]
+    passes = sum(len(plan.tables) + bool(plan.kept) for plan in plans)
+    for index, batch in enumerate(_batches(source)):
+        rows = batch.lazy()
+        for stage in stages:
+            rows = rows.with_columns(**stage)
+        if stages and passes > 1:
+            rows = rows.collect(engine=cells.engine_for(batch)).lazy()
+        for reducer in reducers:
+            if index == 0 and batch.height > 20 * SCREEN_ROWS:
+                reducer.screen(rows.head(SCREEN_ROWS))
+            reducer.add(batch, rows)
+    return [reducer.finish() for reducer in reducers]
+
+
+def witnesses(guards: Sequence[Guard]) -> list[pl.Expr]:
+    return [guard.witness.max().alias(f"witness {index}") for index, guard in enumerate(guards)]
+
+
+def broken_guards(guards: Sequence[Guard], table: pl.DataFrame) -> Iterator[tuple[Guard, str]]:
+    for index, guard in enumerate(guards):
+        found = table[f"witness {index}"]
+        if found.null_count() < len(found):
+            yield guard, guard.message(found.max())
+
+
+def _batches(source: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    """At least one batch, so that an empty source still gives typed, empty tables."""
+    if isinstance(source, pl.DataFrame):
+        yield source
+        return
+    schema = source.collect_schema()
+    width = sum(dtype.size if isinstance(dtype, pl.Array) else 1 for dtype in schema.values())
+    size, empty = max(BATCH_VALUES // width, 1 << 15), True
+    for batch in source.collect_batches(chunk_size=size, maintain_order=False, engine="streaming"):
+        empty = False
+        yield batch
+    if empty:
+        yield pl.DataFrame(schema=schema)
+
+
+class Pile:
+    """Tables of cells, merged whenever they have doubled: flat memory in linear time."""
+
+    def __init__(self) -> None:
+        self.parts: list[pl.DataFrame] = []
+
+    def add(self, part: pl.DataFrame) -> None:
+        self.parts.append(part)
+        if (
+            sum(map(len, self.parts[1:])) > max(len(self.parts[0]), 100_000)
+            or len(self.parts) > 200
+        ):
+            self.merged()
+
+    def merged(self) -> pl.DataFrame:
+        if len(self.parts) > 1:
+            self.parts = [cells.merge(pl.concat(self.parts))]
+        return self.parts[0]
+
+
+class _Reducer:
+    def __init__(
+        self, plan: Plan, keys: list[str], put_off: bool, segments: pl.DataFrame | None
+    ) -> None:
+        self.segments = segments
+        self.plan, self.keys, self.put_off = plan, keys, put_off
+        self.piles = {name: Pile() for name in plan.tables}
+        self.broken: dict[str, str] = {}
+        self.kept: dict[str, Array] = {}
+        self.places: list[tuple[pl.DataFrame, Array]] = []
+
+    def _query(self, rows: pl.LazyFrame, name: str) -> pl.LazyFrame:
+        table = self.plan.tables[name]
+        guards = witnesses(self.plan.guards) if name == CELLS else []
+        keys = {key: pl.col(key) for key in self.keys} | table.keys
+        return cells.grouped(rows, keys, table.measures + guards)
+
+    def screen(self, rows: pl.LazyFrame) -> None:
+        if self.plan.screen is not None:
+            self.plan.screen(self._checked(self._query(rows, CELLS).collect(engine="in-memory")))
+
+    def _checked(self, table: pl.DataFrame) -> pl.DataFrame:
+        for guard, message in broken_guards(self.plan.guards, table):
+            if guard.rule is None or not self.put_off:
+                raise EvalError(message)
+            self.broken[guard.rule] = message
+        return table[:, : table.width - len(self.plan.guards)] if self.plan.guards else table
+
+    def add(self, batch: pl.DataFrame, rows: pl.LazyFrame) -> None:
+        engine = cells.engine_for(batch)
+        for name, pile in self.piles.items():
+            table = self._query(rows, name).collect(engine=engine)
+            if name == CELLS:
+                table = main = self._checked(table)
+            pile.add(table)
+        if not self.plan.kept:
+            return
+        if (main[ROWS] != main[N]).any() or self.plan.rows.count is not None:
+            rows = rows.filter(self.plan.rows.complete)
+        kept = rows.select(*self.keys, **self.plan.kept).collect(engine="in-memory")
+        if self.keys:
+            segments = self._segments_of(main)
+            self.places.append((segments, cells.index_in(kept.select(self.keys), segments)))
+        for name in self.plan.kept:
+            self._keep(name, kept[name].to_numpy())
+
+    def _segments_of(self, table: pl.DataFrame) -> pl.DataFrame:
+        return (
+            cells.distinct(table[:, : len(self.keys)]) if self.segments is None else self.segments
+        )
+
+    def _keep(self, name: str, values: Array) -> None:
+        """Append by growing in place: concatenating at the end would hold every row twice."""
+        if name not in self.kept:
+            self.kept[name] = values
+            return
+        held = self.kept[name]
+        if not held.flags.owndata or not held.flags.writeable:
+            held = self.kept[name] = held.copy()
+        start = len(held)
+        held.resize(start + len(values), refcheck=False)
+        held[start:] = values
+
+    def finish(self) -> Reduced:
+        tables = {name: pile.merged() for name, pile in self.piles.items()}
+        if len(self.places) == 1:
+            segments, self.kept[SEGMENT] = self.places[0]
+        else:
+            segments = self._segments_of(tables[CELLS])
+            if self.places:
+                parts = [cells.index_in(own, segments).take(at) for own, at in self.places]
+                self.kept[SEGMENT] = np.concatenate(parts)
+        tables = {name: numbered(table, segments) for name, table in tables.items()}
+        return Reduced(segments, tables, self.kept, self.broken)
+
+
+def numbered(table: pl.DataFrame, segments: pl.DataFrame) -> pl.DataFrame:
+    """The table with each cell's keys replaced by the place of its segment."""
+    if segments.width:
+        place = cells.index_in(table[:, : segments.width], segments).astype(np.int64)
+    else:
+        place = np.zeros(table.height, np.int64)
+    return pl.DataFrame([pl.Series(SEGMENT, place), *table.get_columns()[segments.width :]])
