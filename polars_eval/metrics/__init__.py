@@ -1,0 +1,1 @@
+"""The metric declarations, a file per family."""

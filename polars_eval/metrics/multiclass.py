@@ -1,0 +1,185 @@
+"""Metrics of a whole multiclass confusion matrix, and averages of binary metrics over classes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from polars_eval.inputs.rows import DISTRIBUTION, PROBABILITIES, MulticlassRows
+from polars_eval.metrics.counts import RECALL, agreement, cleared, flagged
+from polars_eval.metrics.metric import (
+    SIGNED_UNIT,
+    UNIT,
+    Family,
+    Formula,
+    Metric,
+    Share,
+    mean_loss,
+    share,
+    whole,
+)
+from polars_eval.metrics.probability import squared_miss, surprise
+from polars_eval.state.arrays import Array, ratio, running_sum
+from polars_eval.state.multiclass import MulticlassState, OneVsAll, Pooled
+from polars_eval.state.needs import SCORES, Loss, PerClass
+
+AVERAGES = {
+    "macro": "averaged over classes",
+    "micro": "of the counts or scores pooled over classes",
+    "weighted": "averaged over classes by their support",
+}
+
+
+def _summed(fact: Callable[[OneVsAll], Array]) -> Formula:
+    return lambda state: state.occurring.over_classes(fact(state.occurring))
+
+
+_right, _wrong, _agreement = _summed(lambda c: c.tp), _summed(lambda c: c.fn), _summed(agreement)
+_chance_disagreement = _summed(lambda c: 1.0 * c.positives * cleared(c))
+_actual_spread = _summed(lambda c: 1.0 * c.positives * c.negatives)
+_predicted_spread = _summed(lambda c: 1.0 * flagged(c) * cleared(c))
+
+
+def _rows(state: MulticlassState) -> Array:
+    return state.occurring.segment_total
+
+
+def _average(formula: Formula, by_support: bool, skip: bool, state: MulticlassState) -> Array:
+    classes = state.occurring
+    values = formula(classes)
+    weights = classes.positives if by_support else np.ones(values.shape)
+    undefined = np.isnan(values)
+    if skip or state.settings.zero_division == "skip":
+        weights = weights * ~undefined
+    weighted = np.where(undefined, 0, values) * weights
+    return ratio(classes.over_classes(weighted), classes.over_classes(weights))
+
+
+def averaged(binary: Metric, how: str) -> Metric:
+    """A binary metric, with each class against the rest, averaged in one of the `AVERAGES`."""
+    name, meaning = f"{binary.name}_{how}", f"`{binary.name}` {AVERAGES[how]}."
+    metric = replace(binary, name=name, meaning=meaning, form=None, size=whole, error=None)
+    if how == "micro":
+        is_accuracy = binary.name in ("precision", "ppv", "recall", "sensitivity", "tpr", "f1")
+        return replace(
+            metric,
+            formula=lambda state: binary.formula(Pooled(state.occurring)),
+            form=ACCURACY.form if is_accuracy else None,
+        )
+    over = partial(_average, by_support=how == "weighted", skip=SCORES in binary.needs)
+    error = binary.error
+    return replace(
+        metric,
+        formula=lambda state: over(binary.formula, state=state),
+        error=None if error is None else lambda state: over(error, state=state),
+    )
+
+
+def per_class_needs(needs: frozenset[object]) -> frozenset[object]:
+    """The needs of binary metrics, for each class of a multiclass task."""
+    return frozenset(PerClass(need) if isinstance(need, Loss) else need for need in needs)
+
+
+def _ordinal_kappa(power: int, state: MulticlassState) -> Array:
+    classes = state.occurring
+    spot = state.classes.distances(state.labels)[classes.place]
+    apart = abs(spot[classes.actual] - spot[classes.predicted]) ** power
+    observed = classes.over_cells(classes.mass * apart)
+    # Both expected disagreements come from one walk along the scale, never from a k × k matrix.
+    order = np.lexsort((spot, classes.segment))
+    spot = spot[order] - spot[order][classes.bounds[classes.segment]]
+    actual, predicted = (
+        1.0 * margin[..., order] for margin in (classes.positives, flagged(classes))
+    )
+
+    def distance_to_lower(margin: Array) -> Array:
+        mass, first, second = (running_sum(margin * spot**k, classes.bounds) for k in range(3))
+        return np.asarray(
+            spot * mass - first if power == 1 else spot**2 * mass - 2 * spot * first + second
+        )
+
+    expected = actual * distance_to_lower(predicted) + predicted * distance_to_lower(actual)
+    return 1 - ratio(observed * classes.segment_total, classes.over_classes(expected))
+
+
+def _brier(rows: MulticlassRows) -> pl.Expr:
+    return pl.sum_horizontal(squared_miss(rows.versus_rest(i)) for i in range(len(rows.scores)))
+
+
+def _top_k(name: str, k: float) -> Metric:
+    hit = Loss(f"top_{k:.0f}", lambda rows: (rows.true_rank < k).cast(pl.Float64))
+    form = Share(lambda state: state.loss(hit), whole, paired=True, loss=hit)
+    return share(
+        name, "Share of rows whose actual class is among the k highest scores.", "higher", form, hit
+    )
+
+
+def _other(
+    name: str, meaning: str, formula: Formula, range: tuple[float, float] = SIGNED_UNIT
+) -> Metric:
+    return Metric(name, meaning, formula, frozenset(), "higher", range)
+
+
+ACCURACY = share(
+    "accuracy", "Share of rows predicted rightly.", "higher", Share(_right, _rows, paired=True)
+)
+
+MULTICLASS: list[Metric | Family] = [
+    ACCURACY,
+    share(
+        "error_rate", "Share of rows predicted wrongly.", "lower", Share(_wrong, _rows, paired=True)
+    ),
+    _other(
+        "balanced_accuracy",
+        "Mean recall of the classes that have rows.",
+        partial(_average, RECALL.formula, False, True),
+        UNIT,
+    ),
+    _other(
+        "mcc",
+        "Matthews correlation of actual and predicted.",
+        lambda s: ratio(_agreement(s), np.sqrt(_actual_spread(s) * _predicted_spread(s))),
+    ),
+    _other(
+        "kappa",
+        "Cohen's kappa: agreement beyond chance.",
+        lambda s: ratio(_agreement(s), _chance_disagreement(s)),
+    ),
+    _other("kappa_linear", "Kappa that weighs a miss by its distance.", partial(_ordinal_kappa, 1)),
+    _other(
+        "kappa_quadratic",
+        "Kappa that weighs a miss by its squared distance.",
+        partial(_ordinal_kappa, 2),
+    ),
+    replace(
+        _other(
+            "roc_auc_ovo",
+            "AUC averaged over pairs of classes (Hand and Till).",
+            MulticlassState.pairwise_auc,
+            UNIT,
+        ),
+        needs=frozenset({SCORES}),
+    ),
+    mean_loss(
+        "log_loss",
+        "Mean negative log of the probability given to the actual class.",
+        Loss("log_loss", lambda rows: surprise(rows.true_score)),
+        PROBABILITIES,
+        DISTRIBUTION,
+    ),
+    mean_loss(
+        "brier",
+        "Mean squared gap between probabilities and outcome, summed over classes.",
+        Loss("brier", _brier),
+        PROBABILITIES,
+        DISTRIBUTION,
+        range=(0.0, 2.0),
+    ),
+    Family(
+        "top_<k>_accuracy", 2, "a whole number from 1", lambda k: k >= 1 and k == int(k), _top_k
+    ),
+]

@@ -1,0 +1,238 @@
+"""Metrics of a numeric prediction. The error is predicted minus actual."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from polars_eval.inputs.rows import RegressionRows
+from polars_eval.metrics.metric import (
+    ANY,
+    POSITIVE,
+    SIGNED_UNIT,
+    Family,
+    Median,
+    Metric,
+    NoInterval,
+    Smooth,
+    mean_loss,
+)
+from polars_eval.state.arrays import Array, ratio
+from polars_eval.state.base import mean
+from polars_eval.state.needs import SCORES, Loss, Moment, Peak, Statistic
+from polars_eval.state.ranking import Steps
+from polars_eval.state.regression import RegressionState
+
+ERROR = Loss("error", lambda rows: rows.error)
+SQUARED = ERROR.squared
+ABSOLUTE = Loss("absolute error", lambda rows: rows.error.abs())
+TARGET = Loss("absolute target", lambda rows: rows.actual.abs())
+ERROR_BY_TARGET = Loss("error by target", lambda rows: (rows.error * rows.actual).abs())
+LARGEST = Peak("absolute error", ABSOLUTE.value)
+UP_TO_ONE = (-math.inf, 1.0)
+
+
+def error_beyond(name: str, share: Callable[[Steps], Array | float]) -> Statistic:
+    """The largest absolute error such that it and the larger ones make up `share` of the mass."""
+    return Statistic(name, lambda s: s.score * (s.tp1 >= share(s) * s.positives), largest=True)
+
+
+# The two middle values. The margin keeps float weights that sum to exactly half on the same side.
+MIDDLE = (
+    error_beyond("upper middle", lambda _: 0.5 - 1e-12),
+    error_beyond("lower middle", lambda _: 0.5 + 1e-12),
+)
+
+
+def _median(state: RegressionState) -> Array:
+    upper, lower = map(state.errors.statistic, MIDDLE)
+    return np.where(state.total > 0, (upper + lower) / 2, np.nan)
+
+
+def _within(domain: pl.Expr, value: pl.Expr) -> pl.Expr:
+    return pl.when(domain).then(value).otherwise(math.nan)
+
+
+def _symmetric_error(rows: RegressionRows) -> pl.Expr:
+    size = rows.actual.abs() + rows.predicted.abs()
+    return pl.when(size == 0).then(0.0).otherwise(2 * rows.error.abs() / size)
+
+
+def _squared_log_error(rows: RegressionRows) -> pl.Expr:
+    gap = rows.predicted.log1p() - rows.actual.log1p()
+    return _within((rows.actual > -1) & (rows.predicted > -1), gap.pow(2))
+
+
+def _huber(name: str, delta: float) -> Metric:
+    def loss(rows: RegressionRows) -> pl.Expr:
+        size = rows.error.abs()
+        near = size.clip(upper_bound=delta)
+        return near * (size - near / 2)
+
+    meaning = "Mean Huber loss: half the squared error up to delta, linear beyond."
+    return mean_loss(name, meaning, Loss(f"huber_{delta}", loss))
+
+
+def _pinball(name: str, quantile: float) -> Metric:
+    def loss(rows: RegressionRows) -> pl.Expr:
+        return rows.error * pl.when(rows.error > 0).then(1 - quantile).otherwise(-quantile)
+
+    meaning = "Mean pinball loss of a prediction of that quantile."
+    return mean_loss(name, meaning, Loss(f"pinball_{quantile}", loss))
+
+
+def _tweedie(name: str, power: float) -> Metric:
+    def deviance(rows: RegressionRows) -> pl.Expr:
+        y, mu = rows.actual, rows.predicted
+        if power == 0:
+            return SQUARED.value(rows)
+        if power == 1:
+            half = pl.when(y == 0).then(0.0).otherwise(y * (y / mu).log()) - y + mu
+        elif power == 2:
+            half = (mu / y).log() + y / mu - 1
+        else:
+            a, b = 1 - power, 2 - power
+            half = y.clip(lower_bound=0.0).pow(b) / (a * b) - y * mu.pow(a) / a + mu.pow(b) / b
+        target_fits = pl.lit(True) if power < 0 else y >= 0 if power < 2 else y > 0
+        return _within((mu > 0) & target_fits, 2 * half)
+
+    meaning = "Mean Tweedie deviance: power 0 is squared error, 1 Poisson, 2 gamma."
+    return mean_loss(name, meaning, Loss(f"tweedie_{power}", deviance))
+
+
+def _relative_variance(state: RegressionState, letter: str) -> Array:
+    """The variance of one row's squared deviation, over the square of its mean."""
+    return ratio(state.moment(4 * letter), state.moment(2 * letter) ** 2) - 1
+
+
+def _r2_variance(s: RegressionState) -> Array:
+    mse = mean(s, SQUARED)
+    of_errors = ratio(mean(s, SQUARED.squared), mse**2) - 1
+    return np.asarray(
+        of_errors + _relative_variance(s, "a") - 2 * ratio(s.moment("aaq"), mse * s.moment("aa"))
+    )
+
+
+def _explained_variance(s: RegressionState) -> Array:
+    shared = ratio(s.moment("aaee"), s.moment("aa") * s.moment("ee")) - 1
+    return np.asarray(_relative_variance(s, "a") + _relative_variance(s, "e") - 2 * shared)
+
+
+def _pearson(s: RegressionState) -> Array:
+    return ratio(s.moment("ap"), np.sqrt(s.moment("aa")) * np.sqrt(s.moment("pp")))
+
+
+def _pearson_variance(s: RegressionState) -> Array:
+    def standard(letters: str) -> Array:
+        spread = s.moment("aa") ** letters.count("a") * s.moment("pp") ** letters.count("p")
+        return ratio(s.moment(letters), np.sqrt(spread))
+
+    r, cross = _pearson(s), standard("aapp")
+    of_r = cross - r * (standard("aaap") + standard("appp"))
+    of_r += r**2 / 4 * (standard("aaaa") + standard("pppp") + 2 * cross)
+    return ratio(of_r, (1 - r**2) ** 2)
+
+
+def _wape_variance(s: RegressionState) -> Array:
+    error, target = mean(s, ABSOLUTE), mean(s, TARGET)
+    own = ratio(mean(s, SQUARED), error**2) + ratio(mean(s, TARGET.squared), target**2)
+    return np.asarray(own - 2 * ratio(mean(s, ERROR_BY_TARGET), error * target))
+
+
+def _unexplained(variance: Callable[[RegressionState], Array], *needs: object) -> Smooth:
+    return Smooth(variance, lambda v: -np.log1p(-v), lambda v: -np.expm1(-v), frozenset(needs))
+
+
+REGRESSION: list[Metric | Family] = [
+    mean_loss("mse", "Mean squared error.", SQUARED),
+    mean_loss("rmse", "Root of the mean squared error.", SQUARED, link=np.sqrt),
+    mean_loss("mae", "Mean absolute error.", ABSOLUTE),
+    Metric(
+        "r2",
+        "1 minus the mean squared error over the variance of the target.",
+        lambda s: 1 - ratio(mean(s, SQUARED), s.moment("aa")),
+        frozenset({SQUARED, Moment("aa")}),
+        "higher",
+        UP_TO_ONE,
+        _unexplained(_r2_variance, SQUARED.squared, Moment("aaaa"), Moment("aaq")),
+    ),
+    mean_loss("bias", "Mean of predicted minus actual.", ERROR, direction=None, range=ANY),
+    Metric(
+        "max_error",
+        "Largest absolute error.",
+        lambda s: s.peak(LARGEST),
+        frozenset({LARGEST}),
+        "lower",
+        POSITIVE,
+        NoInterval(),
+    ),
+    Metric(
+        "median_ae",
+        "Median absolute error.",
+        _median,
+        frozenset({SCORES, *MIDDLE}),
+        "lower",
+        POSITIVE,
+        Median(),
+    ),
+    mean_loss(
+        "mape",
+        "Mean absolute error relative to the target, as a fraction.",
+        Loss(
+            "relative error",
+            lambda rows: _within(rows.actual != 0, (rows.error / rows.actual).abs()),
+        ),
+    ),
+    mean_loss(
+        "smape",
+        "Mean absolute error relative to the mean size of target and prediction.",
+        Loss("symmetric error", _symmetric_error),
+        range=(0.0, 2.0),
+    ),
+    Metric(
+        "wape",
+        "Total absolute error over the total absolute target.",
+        lambda s: ratio(s.loss(ABSOLUTE), s.loss(TARGET)),
+        frozenset({ABSOLUTE, TARGET}),
+        "lower",
+        POSITIVE,
+        Smooth(
+            _wape_variance, np.log, np.exp, frozenset({SQUARED, TARGET.squared, ERROR_BY_TARGET})
+        ),
+    ),
+    mean_loss(
+        "rmsle",
+        "Root mean squared error of log(1 + value).",
+        Loss("squared log error", _squared_log_error),
+        link=np.sqrt,
+    ),
+    Metric(
+        "explained_variance",
+        "1 minus the variance of the error over that of the target.",
+        lambda s: 1 - ratio(s.moment("ee"), s.moment("aa")),
+        frozenset({Moment("aa"), Moment("ee")}),
+        "higher",
+        UP_TO_ONE,
+        _unexplained(_explained_variance, Moment("aaaa"), Moment("eeee"), Moment("aaee")),
+    ),
+    Metric(
+        "pearson",
+        "Pearson correlation of actual and predicted.",
+        _pearson,
+        frozenset({Moment("aa"), Moment("ap"), Moment("pp")}),
+        "higher",
+        SIGNED_UNIT,
+        Smooth(
+            _pearson_variance,
+            np.arctanh,
+            np.tanh,
+            frozenset(map(Moment, ("aaaa", "aaap", "aapp", "appp", "pppp"))),
+        ),
+    ),
+    Family("huber_<delta>", 1, "above 0", lambda delta: delta > 0, _huber),
+    Family("pinball_<quantile>", 0.9, "from 0 to 1", lambda quantile: 0 <= quantile <= 1, _pinball),
+    Family("tweedie_<power>", 1.5, "at most 0, or at least 1", lambda p: not 0 < p < 1, _tweedie),
+]

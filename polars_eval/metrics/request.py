@@ -1,0 +1,162 @@
+"""What a user asked for, by name or as a formula over names, resolved to metrics."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from polars_eval.errors import EvalError
+from polars_eval.inputs.arguments import flatten
+from polars_eval.inputs.spec import Kind, Settings
+from polars_eval.metrics import catalogue
+from polars_eval.metrics.metric import ANY, POSITIVE, Metric, NoInterval
+from polars_eval.state.arrays import Array, as_series
+from polars_eval.state.needs import Needs
+
+Asked: TypeAlias = str | pl.Expr | Iterable[str | pl.Expr]
+
+
+def _row_count(name: str, attribute: str) -> Metric:
+    return Metric(name, "", attrgetter(attribute), frozenset(), None, POSITIVE, NoInterval())
+
+
+ROW_COUNTS = {name: _row_count(name, name) for name in ("n", "n_missing")}
+SUPPORT = {"support": _row_count("support", "positives")}
+
+
+def resolve(
+    settings: Settings,
+    asked: Iterable[Asked],
+    default: Sequence[str] | None = None,
+    *,
+    kind: Kind | None = None,
+    extra: Mapping[str, Metric] = ROW_COUNTS,
+) -> list[Metric]:
+    """The metrics asked for, or else the default ones. `kind` overrides the task's catalogue."""
+    kind = kind or settings.kind
+    items = flatten(asked) or list(catalogue.defaults(settings) if default is None else default)
+
+    def named(name: str) -> Metric:
+        if name in extra:
+            return extra[name]
+        metric = catalogue.look_up(kind, name)
+        if catalogue.needs_scores(kind, metric) and not settings.has_scores:
+            argument = "score= in place of predicted=" if settings.kind == "binary" else "scores="
+            raise EvalError(
+                f"{name!r} needs scores, and this task has only labels. Pass {argument}."
+            )
+        return metric
+
+    metrics: dict[str, Metric] = {}
+    given: dict[str, str | pl.Expr] = {}
+    for item in items:
+        if isinstance(item, pl.Expr) and item.meta.is_column():
+            item = item.meta.output_name()
+        if isinstance(item, str):
+            metric = named(item)
+        elif isinstance(item, pl.Expr):
+            metric = _formula(item, [named(name) for name in names_in(item)])
+        else:
+            raise EvalError(f"A metric is a name or a Polars expression over names, not {item!r}.")
+        earlier = given.setdefault(metric.name, item)
+        if earlier is not item and not (isinstance(earlier, str) and isinstance(item, str)):
+            raise name_clash(metric.name)
+        metrics[metric.name] = metric
+    return list(metrics.values())
+
+
+def name_clash(name: str) -> EvalError:
+    return EvalError(
+        f'Two result columns would be named {name!r}. Give the formula a name with .alias("...").'
+    )
+
+
+def names_in(expr: pl.Expr) -> list[str]:
+    names = list(dict.fromkeys(expr.meta.root_names()))
+    if not names or expr.meta.has_multiple_outputs():
+        raise EvalError(
+            f'The formula {expr} must name each metric, as in pl.col("tp") - pl.col("fp").'
+        )
+    return names
+
+
+def _formula(expr: pl.Expr, parts: Sequence[Metric]) -> Metric:
+    """A user's formula is a metric like any other, so it is resampled and compared like one."""
+
+    def formula(state: Any) -> pl.Series:
+        values = np.broadcast_arrays(*(estimate(part, state) for part in parts))
+        table = pl.DataFrame(
+            [as_series(p.name, v.ravel()) for p, v in zip(parts, values, strict=True)]
+        )
+        return table.with_columns(expr.alias("formula"))["formula"]
+
+    def as_array(state: Any) -> Array:
+        return formula(state).cast(pl.Float64).to_numpy().reshape(state.total.shape)
+
+    def size(state: Any) -> Array:
+        return np.asarray(np.min([part.size(state) for part in parts], axis=0))
+
+    no_interval = any(isinstance(p.form, NoInterval) and p.needs for p in parts)
+    form = NoInterval() if no_interval else None
+    name = expr.meta.output_name()
+    return Metric(
+        name,
+        "",
+        as_array,
+        needs_of(parts),
+        None,
+        ANY,
+        form,
+        size,
+        parts=tuple(parts),
+        series=formula,
+    )
+
+
+def needs_of(metrics: Iterable[Metric]) -> Needs:
+    return frozenset().union(*(metric.needs for metric in metrics))
+
+
+def estimate(metric: Metric, state: Any) -> Array:
+    """The metric's values, kept in range against rounding."""
+    values = metric.formula(state)
+    return values.clip(*metric.range) if values.dtype.kind == "f" else values
+
+
+def column(metric: Metric, state: Any) -> pl.Series:
+    if metric.series is None:
+        return as_series(metric.name, estimate(metric, state))
+    values = metric.series(state).alias(metric.name)
+    return as_series(metric.name, values.to_numpy()) if values.dtype.is_float() else values
+
+
+def beside(shown: Sequence[Metric], asked: Sequence[Metric]) -> list[Metric]:
+    """The columns that a table always has, followed by those asked for that it lacks."""
+    names = {metric.name for metric in shown}
+    for metric in asked:
+        if metric.name in names and metric.parts:
+            raise name_clash(metric.name)
+    return [*shown, *(metric for metric in asked if metric.name not in names)]
+
+
+def condition(argument: str, given: object) -> pl.Expr:
+    """A condition on metrics, named so that it can be resolved as a formula."""
+    if not isinstance(given, pl.Expr):
+        raise EvalError(
+            f'{argument} takes a condition such as pl.col("recall") >= 0.8, not {given!r}.'
+        )
+    columns = dict.fromkeys(names_in(given), pl.Float64)
+    if pl.LazyFrame(schema=columns).select(given).collect_schema().dtypes() != [pl.Boolean]:
+        raise EvalError(
+            f'{argument} takes a condition such as pl.col("recall") >= 0.8, not {given}.'
+        )
+    return given.alias("condition")
+
+
+def holds(metric: Metric, state: Any) -> Array:
+    """Where a condition is true. Null is not."""
+    return column(metric, state).fill_null(False).to_numpy()
