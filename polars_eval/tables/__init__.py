@@ -1,0 +1,1 @@
+"""Result tables, each built from a state."""
