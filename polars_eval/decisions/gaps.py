@@ -1,0 +1,86 @@
+"""How far apart the best and the worst segment are, and whether noise explains it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from polars_eval.errors import EvalError
+from polars_eval.inference import variances
+from polars_eval.inference.intervals import Bounds, Confidence, critical
+from polars_eval.inputs import arguments
+from polars_eval.inputs.segments import segment_text
+from polars_eval.inputs.spec import Settings
+from polars_eval.metrics import request
+from polars_eval.metrics.metric import Metric, Share
+from polars_eval.metrics.request import Asked
+from polars_eval.state.arrays import Array, ratio
+from polars_eval.state.base import State
+
+SCHEMA = pl.Schema(
+    {"metric": pl.String()}
+    | dict.fromkeys(["lowest", "highest", "gap", "ratio"], pl.Float64())
+    | dict.fromkeys(["lowest_segment", "highest_segment"], pl.String())
+    | {"p_value": pl.Float64(), "segments_used": pl.Int64(), "segments_skipped": pl.Int64()}
+)
+
+
+class Gaps:
+    def __init__(self, settings: Settings, asked: Iterable[Asked], min_n: int) -> None:
+        self.metrics = request.resolve(settings, asked)
+        self.min_n = arguments.integer("min_n", min_n, 0)
+        self.confidence = Confidence.of(0.95)
+        self.needs = request.needs_of(self.metrics) | self.confidence.needs(self.metrics)
+
+    def table(self, keys: pl.DataFrame, state: State) -> pl.DataFrame:
+        if not keys.width:
+            raise EvalError('gaps compares segments. Name them, as in by="region".')
+        bounds = self.confidence.bounds(self.metrics, state)
+        rows = [self._row(metric, bounds[metric.name], keys, state) for metric in self.metrics]
+        return pl.DataFrame(rows, SCHEMA).fill_nan(None)
+
+    def _row(
+        self, metric: Metric, bounds: Bounds, keys: pl.DataFrame, state: State
+    ) -> dict[str, object]:
+        value = request.estimate(metric, state).astype(np.float64)
+        used = np.flatnonzero(np.isfinite(value) & (variances.rows_in(metric, state) >= self.min_n))
+        row: dict[str, object] = {"metric": metric.name, "segments_used": len(used)}
+        row["segments_skipped"] = state.size - len(used)
+        if not len(used):
+            return row
+        low, high = int(used[value[used].argmin()]), int(used[value[used].argmax()])
+        for end, at in ("lowest", low), ("highest", high):
+            row |= {end: value[at], f"{end}_segment": segment_text(keys.columns, keys.row(at))}
+        if len(used) > 1:
+            row["gap"] = value[high] - value[low]
+            row["ratio"] = float(ratio(value[low], value[high])) if value[low] >= 0 else None
+            row["p_value"] = self._all_equal(metric, state, value, bounds, used)
+        return row
+
+    def _all_equal(
+        self, metric: Metric, state: State, value: Array, bounds: Bounds, used: Array
+    ) -> float:
+        """Pearson's chi-squared test for a proportion; else Cochran's Q."""
+        from scipy.special import chdtrc
+
+        size = variances.effective_size(metric, state)[used]
+        if isinstance(metric.form, Share):
+            value = ratio(metric.form.hits(state), metric.form.trials(state))[used]
+            pooled = np.average(value, weights=size)
+            spread = np.full(len(used), pooled * (1 - pooled))
+        else:
+            error = (bounds[1] - bounds[0])[used] / (2 * critical(self.confidence.level))
+            value, spread = value[used], error**2 * size
+            known = np.isfinite(spread)
+            if not known.any():
+                return np.nan
+            # A segment with little spread by chance would look far too certain.
+            spread = np.fmax(spread, np.average(spread[known], weights=size[known]))
+        if value.min() == value.max():
+            return 1.0
+        weights = size / spread
+        return float(
+            chdtrc(len(used) - 1, weights @ (value - np.average(value, weights=weights)) ** 2)
+        )

@@ -1,0 +1,101 @@
+"""The gate: conditions on metrics that every segment must meet."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from polars_eval.errors import CheckFailed, EvalError
+from polars_eval.inference import variances
+from polars_eval.inference.intervals import CI
+from polars_eval.inputs import arguments
+from polars_eval.inputs.segments import with_keys
+from polars_eval.inputs.spec import Settings
+from polars_eval.metrics import request
+from polars_eval.metrics.request import ROW_COUNTS
+from polars_eval.state.arrays import Array
+from polars_eval.state.base import State
+from polars_eval.state.needs import UNSCORED
+from polars_eval.tables.metrics import MetricColumns
+
+_COMPANION = re.compile(
+    r"_(low|high)$|(?:(?<=roc_auc)|(?<=gini)|(?<=_macro)|(?<=_weighted))_error$"
+)
+
+
+class Gate:
+    def __init__(
+        self,
+        settings: Settings,
+        conditions: Iterable[pl.Expr | Iterable[pl.Expr]],
+        min_n: int,
+        ci: CI | None,
+    ) -> None:
+        self.conditions = arguments.flatten(conditions)
+        if not self.conditions:
+            raise EvalError('check needs a condition, as in check(pl.col("recall") >= 0.8).')
+        self.min_n = arguments.integer("min_n", min_n, 0)
+        self.named = [request.names_in(request.condition("check", c)) for c in self.conditions]
+        names = [name for named in self.named for name in named]
+        if ci is None and (ends := [name for name in names if name.endswith(("_low", "_high"))]):
+            raise EvalError(f"{ends[0]!r} is the end of an interval. Pass ci=0.95 to check.")
+        self.metrics = {m.name: m for m in request.resolve(settings, map(_metric_of, names))}
+        self.columns = MetricColumns(ROW_COUNTS.values(), list(self.metrics.values()), ci)
+        self.guards_predictions = "n_missing" not in names
+        self.needs = self.columns.needs | {UNSCORED}
+
+    def table(self, keys: pl.DataFrame, state: State) -> pl.DataFrame:
+        values = pl.DataFrame(self.columns.of(state))
+        if absent := [name for named in self.named for name in named if name not in values]:
+            raise EvalError(f"check has no {absent[0]!r} here. Name any of {values.columns}.")
+        table = with_keys(keys, values)
+        checked, failed = np.zeros((2, state.size), bool)
+        problems = []
+        for condition, named in zip(self.conditions, self.named, strict=True):
+            large = self._large_enough(named, state)
+            met = values.filter(large).with_columns(condition.alias("met"))["met"]
+            wrong = np.flatnonzero(large)[~met.fill_null(False).to_numpy()]
+            checked |= large
+            failed[wrong] = True
+            if not large.any() or not state.n.any():
+                problems.append(f"{condition} has no segment to check: {self._why_none(state)}")
+            elif len(wrong):
+                undefined = f" ({met.null_count()} undefined)" if met.has_nulls() else ""
+                problems.append(
+                    f"{condition} fails in {len(wrong)} of {large.sum()} segments{undefined}."
+                )
+        unscored = state.sum(f"sum {UNSCORED}")
+        if self.guards_predictions and unscored.any():
+            failed |= unscored > 0
+            problems.append(
+                f"{unscored.sum()} rows have a label but no prediction. To allow some, add a "
+                'condition such as pl.col("n_missing") <= 0.01 * pl.col("n").'
+            )
+        if problems:
+            failures = table.filter(failed)
+            with pl.Config(
+                tbl_rows=20, tbl_cols=-1, tbl_hide_dataframe_shape=True, fmt_str_lengths=60
+            ):
+                shown = f"\n{failures}" if failures.height else ""
+            raise CheckFailed("\n".join(["Check failed.", *problems]) + shown, failures)
+        return table.filter(checked)
+
+    def _large_enough(self, named: list[str], state: State) -> Array:
+        """A condition skips a segment by the denominators of the metrics that it names."""
+        metrics = [self.metrics[_metric_of(name)] for name in named]
+        return np.asarray(
+            np.min([variances.rows_in(m, state) for m in metrics], axis=0) >= self.min_n
+        )
+
+    def _why_none(self, state: State) -> str:
+        if state.n.any():
+            return f"all are below min_n={self.min_n}. Lower it, or use larger segments."
+        return "no row has both a label and a prediction."
+
+
+def _metric_of(name: str) -> str:
+    """The metric that a column such as `recall_low` or `roc_auc_error` belongs to."""
+    return _COMPANION.sub("", name)

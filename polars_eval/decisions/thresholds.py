@@ -1,0 +1,80 @@
+"""Choosing a threshold for each segment."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from polars_eval.errors import EvalError
+from polars_eval.inputs.spec import Settings
+from polars_eval.inputs.thresholds import Grid, Thresholds
+from polars_eval.metrics import request
+from polars_eval.metrics.counts import COUNTS
+from polars_eval.state.arrays import Array, fold_runs, run_starts
+from polars_eval.state.binary import BinaryState
+from polars_eval.tables.question import Answer, Question
+from polars_eval.tables.sweeps import Sweep, count_metrics, grid_needs
+
+
+def pick_threshold(
+    settings: Settings,
+    maximize: str | pl.Expr | None,
+    minimize: str | pl.Expr | None,
+    where: pl.Expr | None,
+    thresholds: Thresholds | None,
+) -> Question:
+    if maximize is not None and minimize is not None:
+        raise EvalError("Pass one of maximize= and minimize=. Put the other goal in where=.")
+    goal = maximize if maximize is not None else minimize if minimize is not None else "f1"
+    if isinstance(goal, pl.Expr) and not goal.meta.is_column():
+        if goal.meta.output_name() in ("literal", *request.names_in(goal)):
+            goal = goal.alias("objective")
+    elif not isinstance(goal, str | pl.Expr):
+        raise EvalError(f"The objective is one metric's name or one expression, not {goal!r}.")
+    (objective,) = count_metrics(settings, "pick_threshold", [goal], ())
+    constraint = None
+    if where is not None:
+        (constraint,) = count_metrics(settings, "where=", [request.condition("where=", where)], ())
+    shown = request.beside(COUNTS, [objective])
+    shown = request.beside(shown, () if constraint is None else constraint.parts)
+    grid = None if thresholds is None else Grid.of(thresholds)
+
+    def answer(state: BinaryState) -> Answer:
+        sweep = Sweep.descending(state.scored, grid).with_origin(state.scored, np.inf)
+        merit = request.estimate(objective, sweep) * (1.0 if minimize is None else -1.0)
+        allowed = np.isfinite(merit) & (sweep.total > 0)
+        # Where inf is itself a score or on the grid, that row says what inf flags.
+        allowed[:-1] &= (sweep.threshold[1:] != np.inf) | (sweep.segment[1:] != sweep.segment[:-1])
+        if constraint is not None:
+            allowed &= request.holds(constraint, sweep)
+        best = sweep.take(_first_best(np.where(allowed, merit, -np.inf), sweep))
+        row = np.full(state.size, np.nan)
+        row[best.segment] = np.arange(len(best.segment))
+        at = pl.Series(row, nan_to_null=True).cast(pl.UInt32)
+        return Answer(None, pl.DataFrame([column.gather(at) for column in best.table(shown)]))
+
+    return Question(grid_needs(grid), answer)
+
+
+def _first_best(merit: Array, sweep: Sweep) -> Array:
+    """Each segment's highest threshold among those that only rounding keeps from the best."""
+    best = fold_runs(np.maximum, merit, sweep.bounds)
+    scale = fold_runs(np.maximum, np.where(np.isfinite(merit), abs(merit), 0), sweep.bounds)
+    at = np.flatnonzero((merit >= (best - 1e-14 * scale)[sweep.segment]) & np.isfinite(merit))
+    return at[run_starts(sweep.segment[at])]
+
+
+def require_reusable(keys: Mapping[str, pl.Expr], schema: pl.Schema) -> None:
+    """The table is later matched to data by its keys' names, so those must not mislead."""
+    for name, key in keys.items():
+        plain = key.meta.undo_aliases()
+        if name in schema and not (
+            plain.meta.eq(pl.col(name)) or plain.meta.eq(pl.nth(schema.names().index(name)))
+        ):
+            raise EvalError(
+                f"The computed key {name!r} has the name of a column, so its thresholds would "
+                f'be matched to that column\'s raw values. Use .alias("{name}_group"), and '
+                "add the same column to the data that the thresholds are applied to."
+            )
