@@ -1,0 +1,1 @@
+"""State that is kept: merged, stored, and gathered over files."""
