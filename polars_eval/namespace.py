@@ -1,0 +1,274 @@
+"""The `.eval` namespaces. Tasks are imported on first use, to keep `import polars_eval` quick."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
+
+import polars as pl
+
+from polars_eval.inputs.sources import as_frame
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from polars_eval.inputs.arguments import Column
+    from polars_eval.inputs.labels import Label
+    from polars_eval.inputs.spec import Scores, ZeroDivision
+    from polars_eval.inputs.thresholds import Threshold
+    from polars_eval.tasks.binary import BinaryTask
+    from polars_eval.tasks.expressions import BinaryExpr, MulticlassExpr, TaskExpr
+    from polars_eval.tasks.multiclass import MulticlassTask
+    from polars_eval.tasks.regression import RegressionTask
+
+    class ArrowStream(Protocol):
+        def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+    class ArrowDataset(Protocol):
+        def scanner(self) -> Any: ...
+
+
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+
+
+class Eval(Generic[Frame]):
+    """The `.eval` namespace of a frame, in a form that type checkers can see.
+
+    A DataFrame gives DataFrames, and a LazyFrame gives LazyFrames. A pyarrow Dataset is read
+    lazily; any other Arrow stream, such as a pandas frame or a DuckDB relation, at once.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> table = pa.table({"y": [1, 0, 1], "p": [1, 0, 0]})
+    >>> pe.Eval(table).binary("y", "p").confusion_matrix()
+    shape: (1, 4)
+    ┌─────┬─────┬─────┬─────┐
+    │ tp  ┆ fp  ┆ fn  ┆ tn  │
+    │ --- ┆ --- ┆ --- ┆ --- │
+    │ i64 ┆ i64 ┆ i64 ┆ i64 │
+    ╞═════╪═════╪═════╪═════╡
+    │ 1   ┆ 0   ┆ 1   ┆ 1   │
+    └─────┴─────┴─────┴─────┘
+    """
+
+    @overload
+    def __init__(self: Eval[pl.LazyFrame], data: pl.LazyFrame | ArrowDataset) -> None: ...
+    @overload
+    def __init__(self: Eval[pl.DataFrame], data: pl.DataFrame | ArrowStream) -> None: ...
+    def __init__(self, data: object) -> None:
+        self._data: Any = as_frame(data)
+
+    def binary(
+        self,
+        actual: Column,
+        predicted: Column | None = None,
+        *,
+        score: Column | None = None,
+        positive: Label | None = None,
+        threshold: Threshold | None = None,
+        weight: Column | None = None,
+        count: Column | None = None,
+    ) -> BinaryTask[Frame]:
+        """Name a task with two classes.
+
+        Parameters
+        ----------
+        actual
+            The true labels. Like every column argument, a name or an expression.
+        predicted
+            Predicted labels. Beside text labels, a Boolean means "predicted positive".
+        score
+            In place of `predicted`: numbers, where higher means more likely `positive`.
+        positive
+            The positive label. It may be left out for Booleans, 0/1 and -1/1.
+        threshold
+            A row is predicted positive when `score >= threshold`. A number, a column, or a table
+            from `pick_threshold`. The default of 0.5 applies only to scores in [0, 1].
+        weight
+            Sampling weights.
+        count
+            For a pre-aggregated log, how many rows each row stands for.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"churn": ["yes", "no", "yes"], "p": [0.9, 0.2, 0.4]})
+        >>> log.eval.binary("churn", score="p", positive="yes").metrics("recall", "roc_auc")
+        shape: (1, 4)
+        ┌─────┬───────────┬────────┬─────────┐
+        │ n   ┆ n_missing ┆ recall ┆ roc_auc │
+        │ --- ┆ ---       ┆ ---    ┆ ---     │
+        │ i64 ┆ i64       ┆ f64    ┆ f64     │
+        ╞═════╪═══════════╪════════╪═════════╡
+        │ 3   ┆ 0         ┆ 0.5    ┆ 1.0     │
+        └─────┴───────────┴────────┴─────────┘
+        """
+        from polars_eval.inputs import spec
+        from polars_eval.tasks.binary import BinaryTask
+
+        named = spec.binary(actual, predicted, score, positive, threshold, weight, count)
+        return BinaryTask(self._data, named)
+
+    def multiclass(
+        self,
+        actual: Column,
+        predicted: Column | None = None,
+        *,
+        scores: Scores | None = None,
+        classes: Iterable[Label] | None = None,
+        zero_division: ZeroDivision = 0,
+        weight: Column | None = None,
+        count: Column | None = None,
+    ) -> MulticlassTask[Frame]:
+        """Name a task with any number of classes.
+
+        Parameters
+        ----------
+        actual
+            The true labels.
+        predicted
+            Predicted labels. Without them the highest score wins, and the earlier class on a tie.
+        scores
+            A mapping of class to column, a list of columns named after their classes, or one List
+            or Array column in the order of `classes`.
+        classes
+            The classes in order. By default, the Enum of `actual`, else the classes of `scores`,
+            else the sorted labels.
+        zero_division
+            In an average over classes, an undefined rate counts as 0, or is left out with "skip".
+        weight, count
+            As in `binary`.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": ["a", "b", "c", "c"], "p": ["a", "b", "c", "b"]})
+        >>> log.eval.multiclass("y", "p").metrics("accuracy", "f1_macro")
+        shape: (1, 4)
+        ┌─────┬───────────┬──────────┬──────────┐
+        │ n   ┆ n_missing ┆ accuracy ┆ f1_macro │
+        │ --- ┆ ---       ┆ ---      ┆ ---      │
+        │ i64 ┆ i64       ┆ f64      ┆ f64      │
+        ╞═════╪═══════════╪══════════╪══════════╡
+        │ 4   ┆ 0         ┆ 0.75     ┆ 0.777778 │
+        └─────┴───────────┴──────────┴──────────┘
+        """
+        from polars_eval.inputs import spec
+        from polars_eval.tasks.multiclass import MulticlassTask
+
+        named = spec.multiclass(actual, predicted, scores, classes, zero_division, weight, count)
+        return MulticlassTask(self._data, named)
+
+    def regression(
+        self,
+        actual: Column,
+        predicted: Column,
+        *,
+        weight: Column | None = None,
+        count: Column | None = None,
+    ) -> RegressionTask[Frame]:
+        """Name a task with a numeric target. `weight` and `count` are as in `binary`.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": [1.0, 2.0, 3.0], "p": [1.5, 2.0, 2.0]})
+        >>> log.eval.regression("y", "p").metrics("mae", "r2")
+        shape: (1, 4)
+        ┌─────┬───────────┬─────┬───────┐
+        │ n   ┆ n_missing ┆ mae ┆ r2    │
+        │ --- ┆ ---       ┆ --- ┆ ---   │
+        │ i64 ┆ i64       ┆ f64 ┆ f64   │
+        ╞═════╪═══════════╪═════╪═══════╡
+        │ 3   ┆ 0         ┆ 0.5 ┆ 0.375 │
+        └─────┴───────────┴─────┴───────┘
+        """
+        from polars_eval.inputs import spec
+        from polars_eval.tasks.regression import RegressionTask
+
+        return RegressionTask(self._data, spec.regression(actual, predicted, weight, count))
+
+
+class EvalExpr:
+    """The `.eval` namespace of the column of actual values, in a form that type checkers can see.
+
+    Its tasks take the arguments of `Eval`'s, and give expressions for `select`, `agg` and `over`.
+
+    Examples
+    --------
+    >>> log = pl.DataFrame({"y": [1, 0, 1], "p": [1, 0, 0]})
+    >>> log.select(pe.EvalExpr("y").binary("p").metrics("recall")).item()
+    0.5
+    """
+
+    def __init__(self, actual: Column) -> None:
+        self._actual = actual
+
+    def binary(
+        self,
+        predicted: Column | None = None,
+        *,
+        score: Column | None = None,
+        positive: Label | None = None,
+        threshold: Threshold | None = None,
+        weight: Column | None = None,
+        count: Column | None = None,
+    ) -> BinaryExpr:
+        """Name a task with two classes; see `Eval.binary`.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": [1, 0, 1], "s": [0.9, 0.6, 0.4]})
+        >>> log.select(pl.col("y").eval.binary(score="s").metrics("roc_auc")).item()
+        0.5
+        """
+        from polars_eval.inputs import spec
+        from polars_eval.tasks.expressions import BinaryExpr
+
+        return BinaryExpr(
+            spec.binary(self._actual, predicted, score, positive, threshold, weight, count)
+        )
+
+    def multiclass(
+        self,
+        predicted: Column | None = None,
+        *,
+        scores: Scores | None = None,
+        classes: Iterable[Label] | None = None,
+        zero_division: ZeroDivision = 0,
+        weight: Column | None = None,
+        count: Column | None = None,
+    ) -> MulticlassExpr:
+        """Name a task with any number of classes; see `Eval.multiclass`.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": ["a", "b", "c", "c"], "p": ["a", "b", "c", "b"]})
+        >>> log.select(pl.col("y").eval.multiclass("p").metrics("accuracy")).item()
+        0.75
+        """
+        from polars_eval.inputs import spec
+        from polars_eval.tasks.expressions import MulticlassExpr
+
+        return MulticlassExpr(
+            spec.multiclass(self._actual, predicted, scores, classes, zero_division, weight, count)
+        )
+
+    def regression(
+        self, predicted: Column, *, weight: Column | None = None, count: Column | None = None
+    ) -> TaskExpr:
+        """Name a task with a numeric target; see `Eval.regression`.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": [1.0, 2.0, 3.0], "p": [1.5, 2.0, 2.0]})
+        >>> log.select(pl.col("y").eval.regression("p").metrics("mae")).item()
+        0.5
+        """
+        from polars_eval.inputs import spec
+        from polars_eval.tasks.expressions import TaskExpr
+
+        return TaskExpr(spec.regression(self._actual, predicted, weight, count))
+
+
+# Plain properties: `pl.api.register_*_namespace` caches the namespace on the frame, and that cycle
+# would keep `del df` from freeing it.
+for _owner, _namespace in (pl.DataFrame, Eval), (pl.LazyFrame, Eval), (pl.Expr, EvalExpr):
+    _owner.eval = property(_namespace, doc=_namespace.__doc__)  # type: ignore[union-attr]

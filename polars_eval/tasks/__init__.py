@@ -1,0 +1,1 @@
+"""The three tasks and their verbs, on frames and as expressions."""
