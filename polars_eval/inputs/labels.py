@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import combinations
 from typing import Any, TypeAlias
 
@@ -87,10 +88,14 @@ def is_positive(labels: pl.Expr, dtype: pl.DataType, positive: Label | None) -> 
     wanted = 1 if positive is None else positive
     if dtype == pl.Categorical and isinstance(wanted, str):
         return labels == wanted
-    value = in_dtype(pl.Series([wanted]), dtype).item()
-    if value is None:
-        return labels.is_null()
-    return labels == pl.lit(value, dtype)
+    value = _literal(wanted, dtype)
+    return labels.is_null() if value is None else labels == value
+
+
+@lru_cache(maxsize=64, typed=True)
+def _literal(label: Label, dtype: pl.DataType) -> pl.Expr | None:
+    value = in_dtype(pl.Series([label]), dtype).item()
+    return None if value is None else pl.lit(value, dtype)
 
 
 def check_kinds(seen: Seen) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -35,13 +35,16 @@ class Guard:
 
 
 class Rows:
-    """What all tasks share. `tag` keeps apart the working columns of two models."""
+    """What all tasks share.
 
-    def __init__(self, settings: Settings, columns: Columns, tag: str = "") -> None:
-        self.settings, self.columns, self.tag = settings, columns, tag
+    `tag` keeps apart the working columns of two models. `tidy` promises that no value is null, NaN
+    or infinite, which saves masking every sum.
+    """
+
+    def __init__(self, settings: Settings, columns: Columns, tag: str, tidy: bool) -> None:
+        self.settings, self.columns, self.tag, self.tidy = settings, columns, tag, tidy
         self.stages: list[dict[str, pl.Expr]] = []
         self._type_guards: list[Guard] = []
-        self._present = {role: _is_present(*column) for role, column in columns.items()}
         self.weight = self.number("weight").cast(pl.Float64) if "weight" in columns else None
         self.count = self.number("count").cast(pl.Float64) if "count" in columns else None
         self.partner: Rows | None = None
@@ -80,6 +83,10 @@ class Rows:
         return pl.col(self.tag + name)
 
     @cached_property
+    def _present(self) -> dict[str, pl.Expr]:
+        return {role: _is_present(*column) for role, column in self.columns.items()}
+
+    @cached_property
     def complete(self) -> pl.Expr:
         """Whether a row has every column of the task, and of the model it is compared with."""
         others = [] if self.partner is None else self.partner._present.values()
@@ -107,17 +114,24 @@ class Rows:
     @cached_property
     def live(self) -> pl.Expr:
         """Whether a row takes part in the estimates."""
-        return self.complete if self.mass is None else self.complete & (self.mass > 0)
+        if self.mass is None:
+            return self.complete
+        return self.mass > 0 if self.tidy else self.complete & (self.mass > 0)
+
+    @property
+    def all_live(self) -> bool:
+        return self.tidy and self.mass is None
 
     def if_live(self, expr: pl.Expr) -> pl.Expr:
-        return pl.when(self.live).then(expr)
+        return expr if self.all_live else pl.when(self.live).then(expr)
 
     def guard(
         self, value: pl.Expr, bad: pl.Expr, message: Callable[[Any], str], rule: str | None = None
     ) -> Guard:
-        return Guard(pl.when(bad & self.live).then(value), message, rule)
+        return Guard(pl.when(bad if self.all_live else bad & self.live).then(value), message, rule)
 
-    def guards(self) -> list[Guard]:
+    def guards(self, rules: Container[object]) -> list[Guard]:
+        """The guards that always apply, and those of `rules`."""
         amounts = [
             self._amount_guard(r, e)
             for r in ("weight", "count")
@@ -183,8 +197,8 @@ class ScoreColumn:
 
 
 class BinaryRows(Rows):
-    def __init__(self, settings: Settings, columns: Columns, tag: str = "") -> None:
-        super().__init__(settings, columns, tag)
+    def __init__(self, settings: Settings, columns: Columns, tag: str, tidy: bool) -> None:
+        super().__init__(settings, columns, tag, tidy)
         self.actual = columns["actual"][0]
         if "score" not in columns:
             self.predicted = columns["predicted"][0]
@@ -205,20 +219,21 @@ class BinaryRows(Rows):
     def values(self) -> dict[str, pl.Expr]:
         return {"score 0": self.scored.sortable} if "score" in self.columns else {}
 
-    def guards(self) -> list[Guard]:
+    def guards(self, rules: Container[object]) -> list[Guard]:
         if "score" not in self.columns:
-            return super().guards()
+            return super().guards(rules)
         given = self.settings.threshold is not None or "threshold" in self.settings.names
         name = repr(self.settings.names["score"])
-        return super().guards() + [
+        return super().guards(rules) + [
             self._probability_guard(name, self.score, self.score, rule)
             for rule in ([PROBABILITIES] if given else [PREDICTIONS, PROBABILITIES])
+            if rule in rules
         ]
 
 
 class MulticlassRows(Rows):
-    def __init__(self, settings: Settings, columns: Columns, tag: str = "") -> None:
-        super().__init__(settings, columns, tag)
+    def __init__(self, settings: Settings, columns: Columns, tag: str, tidy: bool) -> None:
+        super().__init__(settings, columns, tag, tidy)
         self.actual = columns["actual"][0]
         self.classes = Classes(settings, columns["actual"][1])
         self.scores: list[tuple[pl.Expr, pl.DataType]] = []
@@ -305,16 +320,18 @@ class MulticlassRows(Rows):
     def values(self) -> dict[str, pl.Expr]:
         return {f"score {i}": self.versus_rest(i).sortable for i in range(len(self.scores))}
 
-    def guards(self) -> list[Guard]:
-        if not self.scores:
-            return super().guards()
+    def guards(self, rules: Container[object]) -> list[Guard]:
+        if PROBABILITIES not in rules:
+            return super().guards(rules)
         names = [name for role, name in self.settings.names.items() if role.startswith("score")]
         name = f"scores= ({listing(names)})"
         total, slack = pl.sum_horizontal(self.wide), min(0.005 * len(self.wide), 0.05) + 1e-7
         low, high = pl.min_horizontal(self.wide), pl.max_horizontal(self.wide)
+        guards = [*super().guards(rules), self._probability_guard(name, low, high, PROBABILITIES)]
+        if DISTRIBUTION not in rules:
+            return guards
         return [
-            *super().guards(),
-            self._probability_guard(name, low, high, PROBABILITIES),
+            *guards,
             self.guard(
                 total,
                 (total - 1).abs() > slack,
@@ -329,8 +346,8 @@ class MulticlassRows(Rows):
 
 
 class RegressionRows(Rows):
-    def __init__(self, settings: Settings, columns: Columns, tag: str = "") -> None:
-        super().__init__(settings, columns, tag)
+    def __init__(self, settings: Settings, columns: Columns, tag: str, tidy: bool) -> None:
+        super().__init__(settings, columns, tag, tidy)
         self.actual = self.number("actual").cast(pl.Float64)
         self.predicted = self.number("predicted").cast(pl.Float64)
         self.error = self.predicted - self.actual
@@ -338,9 +355,11 @@ class RegressionRows(Rows):
     def values(self) -> dict[str, pl.Expr]:
         return {"score 0": self.error.abs(), "actual": self.actual, "predicted": self.predicted}
 
-    def guards(self) -> list[Guard]:
+    def guards(self, rules: Container[object]) -> list[Guard]:
+        if self.tidy:
+            return super().guards(rules)
         finite = [self._finite("actual", self.actual), self._finite("predicted", self.predicted)]
-        return [*super().guards(), *finite]
+        return [*super().guards(rules), *finite]
 
     def _finite(self, role: str, values: pl.Expr) -> Guard:
         name = self.settings.names[role]
@@ -355,7 +374,7 @@ class RegressionRows(Rows):
 
 
 def _is_present(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    return expr.is_not_nan().fill_null(False) if dtype.is_float() else expr.is_not_null()
+    return expr.is_not_nan().eq_missing(True) if dtype.is_float() else expr.is_not_null()
 
 
 def _float_dtype(dtype: pl.DataType) -> pl.DataType:

@@ -6,13 +6,16 @@ A measure's name begins with its fold (`sum`, `min` or `max`); every other colum
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from polars_eval.state import moments
 from polars_eval.state.arrays import Array
+from polars_eval.state.codes import CODE, Code, is_countable, tally
+
+Engine: TypeAlias = Literal["in-memory", "streaming"]
 
 SEGMENT = "segment"
 CELLS = "cells"
@@ -24,6 +27,7 @@ LIVE = "sum live"
 MASS = "sum mass"
 MASS_SQUARED = "sum mass^2"
 
+LENGTH = pl.len().cast(pl.Int64)
 FOLDS = ("sum ", "min ", "max ")
 
 
@@ -44,17 +48,34 @@ def fold(name: str, values: pl.Expr) -> pl.Expr:
     return folded.alias(name)
 
 
-def engine_for(rows: pl.DataFrame) -> Literal["in-memory", "streaming"]:
+def engine_for(rows: pl.DataFrame) -> Engine:
     """The streaming engine groups several times faster, but takes half a millisecond to start."""
-    return "in-memory" if rows.height * rows.width < 100_000 else "streaming"
+    return "in-memory" if rows.height < 30_000 else "streaming"
 
 
 def grouped(
-    rows: pl.LazyFrame, keys: Mapping[str, pl.Expr], measures: Sequence[pl.Expr]
-) -> pl.LazyFrame:
+    rows: pl.LazyFrame, keys: Mapping[str, pl.Expr], measures: Sequence[pl.Expr], engine: Engine
+) -> pl.DataFrame:
+    """The keys and the measures of each cell, in no particular order."""
     if not keys:
-        return rows.select(measures)
-    return rows.group_by([key.alias(name) for name, key in keys.items()]).agg(measures)
+        return rows.select(measures).collect(engine=engine)
+    named = [key.alias(name) for name, key in keys.items()]
+    if engine == "streaming" and all(
+        map(is_countable, rows.select(named).collect_schema().dtypes())
+    ):
+        columns = rows.select(named).collect(engine="in-memory")
+        if (code := Code.of(columns, columns.height)) is not None:
+            codes = columns.lazy().select(code.expr)
+            if all(measure.meta.undo_aliases().meta.eq(LENGTH) for measure in measures):
+                found, count = tally(codes.collect(engine=engine).to_series(), code.span)
+                table = pl.DataFrame(
+                    {CODE: found} | {m.meta.output_name(): count for m in measures}
+                )
+            else:
+                coded = pl.concat([rows, codes], how="horizontal")
+                table = coded.group_by(CODE).agg(measures).collect(engine=engine)
+            return code.decode(table[CODE]).hstack(table.drop(CODE))
+    return rows.group_by(named).agg(measures).collect(engine=engine)
 
 
 def merge(cells: pl.DataFrame) -> pl.DataFrame:
@@ -62,8 +83,10 @@ def merge(cells: pl.DataFrame) -> pl.DataFrame:
     keys = keys_of(cells)
     cells = moments.align(cells, keys, mass_of(cells))
     measures = [fold(name, pl.col(name)) for name in cells.columns if is_measure(name)]
-    merged = grouped(cells.lazy(), {name: pl.col(name) for name in keys}, measures)
-    return merged.select(cells.columns).collect(engine=engine_for(cells))
+    merged = grouped(
+        cells.lazy(), {name: pl.col(name) for name in keys}, measures, engine_for(cells)
+    )
+    return merged.select(cells.columns)
 
 
 def as_lists(table: pl.DataFrame, segment: Array, size: int) -> pl.Series:
@@ -86,43 +109,15 @@ def distinct(keys: pl.DataFrame) -> pl.DataFrame:
 def index_in(keys: pl.DataFrame, segments: pl.DataFrame) -> Array:
     """Each row's place in `segments`, in the narrowest unsigned type."""
     dtype = np.min_scalar_type(max(segments.height - 1, 0))
-    if (codes := _dense_codes(keys, segments)) is not None:
-        code, span = codes
-        rows = keys.lazy().select(code).collect(engine=engine_for(keys)).to_series().to_numpy()
-        if span == segments.height:
+    if (code := Code.of(segments, max(keys.height, 1000))) is not None:
+        rows = keys.lazy().select(code.expr).collect(engine=engine_for(keys)).to_series().to_numpy()
+        if code.span == segments.height:
             return rows
-        places = np.zeros(span, dtype)
-        places[segments.select(code).to_series().to_numpy()] = np.arange(segments.height)
+        places = np.zeros(code.span, dtype)
+        places[segments.select(code.expr).to_series().to_numpy()] = np.arange(segments.height)
         return places.take(rows)
     numbered = segments.with_columns(pl.Series(SEGMENT, np.arange(segments.height, dtype=dtype)))
     found = keys.lazy().join(
         numbered.lazy(), keys.columns, "left", nulls_equal=True, maintain_order="left"
     )
     return found.select(SEGMENT).collect(engine=engine_for(keys)).to_series().to_numpy()
-
-
-def _dense_codes(keys: pl.DataFrame, segments: pl.DataFrame) -> tuple[pl.Expr, int] | None:
-    """For keys that are integers underneath, a number that rises with the segment: no hashing."""
-    code, span = None, 1
-    for column in segments:
-        dtype = column.dtype
-        if not (
-            dtype.is_signed_integer()
-            or dtype in (pl.UInt8, pl.UInt16, pl.UInt32, pl.Enum, pl.Date, pl.Boolean)
-        ):
-            return None
-        values = column.to_physical().cast(pl.Int64, strict=False)
-        low, high = values.min(), values.max()
-        if not isinstance(low, int) or not isinstance(high, int) or dtype == pl.Int128:
-            return None
-        own, width = pl.col(column.name).to_physical().cast(pl.Int64), high - low + 1
-        own = own - low if low else own
-        if column.has_nulls():
-            own, width = own.fill_null(width), width + 1
-        code, span = own if code is None else code * width + own, span * width
-        if span > max(keys.height, 1000):
-            return None
-    assert code is not None
-    return code.cast(
-        pl.UInt8 if span <= 1 << 8 else pl.UInt16 if span <= 1 << 16 else pl.UInt32
-    ), span

@@ -23,7 +23,7 @@ from polars_eval.inputs.rows import (
 from polars_eval.inputs.spec import Settings
 from polars_eval.inputs.thresholds import Grid, edges_met
 from polars_eval.state import moments
-from polars_eval.state.cells import CELLS, LIVE, MASS, MASS_SQUARED, ROWS, N, fold
+from polars_eval.state.cells import CELLS, LENGTH, LIVE, MASS, MASS_SQUARED, ROWS, N, fold
 from polars_eval.state.needs import (
     BIN_SCORES,
     CLUSTERS,
@@ -61,15 +61,14 @@ class Plan:
     """Refuses, from the cells of a few rows, labels that would make a cell of every row."""
 
 
-def read(settings: Settings, columns: Columns, tag: str = "") -> Rows:
+def read(settings: Settings, columns: Columns, tag: str = "", tidy: bool = False) -> Rows:
     kinds = {"binary": BinaryRows, "multiclass": MulticlassRows, "regression": RegressionRows}
-    return kinds[settings.kind](settings, columns, tag)
+    return kinds[settings.kind](settings, columns, tag, tidy)
 
 
 def plan(rows: Rows, needs: Needs, segment_keys: Sequence[str] = ()) -> Plan:
-    guards = [guard for guard in rows.guards() if guard.rule is None or guard.rule in needs]
     cells = Table({}, [_all_rows(rows), *amounts(rows).values(), *_row_measures(rows, needs)])
-    made = Plan(rows, {CELLS: cells}, guards)
+    made = Plan(rows, {CELLS: cells}, rows.guards(needs))
     if isinstance(rows, BinaryRows):
         _plan_binary(made, rows, needs)
     elif isinstance(rows, MulticlassRows):
@@ -90,6 +89,8 @@ def plan(rows: Rows, needs: Needs, segment_keys: Sequence[str] = ()) -> Plan:
 
 def amounts(rows: Rows, among: pl.Expr | None = None) -> dict[str, pl.Expr]:
     """How many complete rows there are and what they weigh, `among` those that qualify."""
+    if rows.all_live and among is None:
+        return {N: _all_rows(rows).alias(N)}
     complete, live = rows.complete, rows.live
     if among is not None:
         complete, live = complete & among, live & among
@@ -104,13 +105,16 @@ def amounts(rows: Rows, among: pl.Expr | None = None) -> dict[str, pl.Expr]:
 
 def _all_rows(rows: Rows) -> pl.Expr:
     if rows.count is None:
-        return rows.complete.len().cast(pl.Int64).alias(ROWS)
+        # In a user's query, a column argument may be filtered, and so shorter than its group.
+        own = LENGTH if rows.tidy else rows.columns["actual"][0].len().cast(pl.Int64)
+        return own.alias(ROWS)
     return _count(rows, rows.complete.is_not_null()).alias(ROWS)
 
 
 def _count(rows: Rows, chosen: pl.Expr) -> pl.Expr:
-    each = chosen if rows.count is None else pl.when(chosen).then(rows.repeats)
-    return each.sum().cast(pl.Int64)
+    if rows.count is None:  # twice as fast as summing Booleans, in the in-memory engine
+        return pl.when(chosen).then(chosen).count().cast(pl.Int64)
+    return pl.when(chosen).then(rows.repeats).sum()
 
 
 def _weighed(rows: Rows, name: str, value: pl.Expr) -> pl.Expr:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,8 +15,8 @@ from polars_eval.inputs.rows import Guard
 from polars_eval.inputs.segments import KEY
 from polars_eval.state import cells
 from polars_eval.state.arrays import Array
-from polars_eval.state.cells import CELLS, ROWS, SEGMENT, N
-from polars_eval.state.plans import Plan
+from polars_eval.state.cells import CELLS, SEGMENT
+from polars_eval.state.plans import Plan, Table
 
 BATCH_VALUES = 1 << 22
 """Values read from a lazy source at a time. A single streaming `group_by` is not bounded in memory
@@ -39,31 +41,36 @@ class Reduced:
 
 def reduce(
     source: pl.DataFrame | pl.LazyFrame,
-    plans: Sequence[Plan],
+    planned: Callable[[bool], Sequence[Plan]],
     *,
     put_off: bool = False,
     segments: pl.DataFrame | None = None,
 ) -> list[Reduced]:
-    """Carry out the plans in one scan.
+    """Carry out each model's plan in one scan. `planned` gives them for a tidy batch or any other.
 
     With `put_off`, broken rules are noted, not raised. `segments` lists the segments beforehand,
     where some may have no rows.
     """
-    keys = [name for name in source.collect_schema() if name.startswith(KEY)]
-    reducers = [_Reducer(plan, keys, put_off, segments) for plan in plans]
-    stages = [stage for plan in plans for stage in plan.rows.stages]
-    passes = sum(len(plan.tables) + bool(plan.kept) for plan in plans)
-    for index, batch in enumerate(_batches(source)):
+    reducers: list[_Reducer] = []
+    for batch in _batches(source):
+        keys = [name for name in batch.columns if name.startswith(KEY)]
+        plans = planned(all(_is_tidy(column) for column in batch if column.name not in keys))
         rows = batch.lazy()
-        for stage in stages:
+        for stage in (stages := [stage for plan in plans for stage in plan.rows.stages]):
             rows = rows.with_columns(**stage)
-        if stages and passes > 1:
+        if stages and sum(len(plan.tables) + bool(plan.kept) for plan in plans) > 1:
             rows = rows.collect(engine=cells.engine_for(batch)).lazy()
-        for reducer in reducers:
-            if index == 0 and batch.height > 20 * SCREEN_ROWS:
-                reducer.screen(rows.head(SCREEN_ROWS))
-            reducer.add(batch, rows)
+        reducers = reducers or [_Reducer(keys, put_off, segments) for _ in plans]
+        for reducer, plan in zip(reducers, plans, strict=True):
+            reducer.add(plan, batch, rows)
     return [reducer.finish() for reducer in reducers]
+
+
+def _is_tidy(column: pl.Series) -> bool:
+    dtype = column.dtype
+    if column.has_nulls() or dtype.is_nested():
+        return False
+    return not dtype.is_float() or math.isfinite(column.sum())
 
 
 def witnesses(guards: Sequence[Guard]) -> list[pl.Expr]:
@@ -113,50 +120,42 @@ class Pile:
 
 
 class _Reducer:
-    def __init__(
-        self, plan: Plan, keys: list[str], put_off: bool, segments: pl.DataFrame | None
-    ) -> None:
-        self.segments = segments
-        self.plan, self.keys, self.put_off = plan, keys, put_off
-        self.piles = {name: Pile() for name in plan.tables}
+    def __init__(self, keys: list[str], put_off: bool, segments: pl.DataFrame | None) -> None:
+        self.keys, self.put_off, self.segments = keys, put_off, segments
+        self.piles: dict[str, Pile] = defaultdict(Pile)
         self.broken: dict[str, str] = {}
         self.kept: dict[str, Array] = {}
         self.places: list[tuple[pl.DataFrame, Array]] = []
 
-    def _query(self, rows: pl.LazyFrame, name: str) -> pl.LazyFrame:
-        table = self.plan.tables[name]
-        guards = witnesses(self.plan.guards) if name == CELLS else []
+    def add(self, plan: Plan, batch: pl.DataFrame, rows: pl.LazyFrame) -> None:
+        engine = cells.engine_for(batch)
+        if plan.guards:
+            self._check(plan.guards, rows.select(witnesses(plan.guards)).collect(engine=engine))
+        if plan.screen is not None and not self.piles and batch.height > 20 * SCREEN_ROWS:
+            plan.screen(self._cells(plan.tables[CELLS], rows.head(SCREEN_ROWS), "in-memory"))
+        tables = {name: self._cells(table, rows, engine) for name, table in plan.tables.items()}
+        for name, table in tables.items():
+            self.piles[name].add(table)
+        if not plan.kept:
+            return
+        if not plan.rows.tidy:
+            rows = rows.filter(plan.rows.complete)
+        kept = rows.select(*self.keys, **plan.kept).collect(engine="in-memory")
+        if self.keys:
+            segments = self._segments_of(tables[CELLS])
+            self.places.append((segments, cells.index_in(kept.select(self.keys), segments)))
+        for name in plan.kept:
+            self._keep(name, kept[name].to_numpy())
+
+    def _cells(self, table: Table, rows: pl.LazyFrame, engine: cells.Engine) -> pl.DataFrame:
         keys = {key: pl.col(key) for key in self.keys} | table.keys
-        return cells.grouped(rows, keys, table.measures + guards)
+        return cells.grouped(rows, keys, table.measures, engine)
 
-    def screen(self, rows: pl.LazyFrame) -> None:
-        if self.plan.screen is not None:
-            self.plan.screen(self._checked(self._query(rows, CELLS).collect(engine="in-memory")))
-
-    def _checked(self, table: pl.DataFrame) -> pl.DataFrame:
-        for guard, message in broken_guards(self.plan.guards, table):
+    def _check(self, guards: Sequence[Guard], found: pl.DataFrame) -> None:
+        for guard, message in broken_guards(guards, found):
             if guard.rule is None or not self.put_off:
                 raise EvalError(message)
             self.broken[guard.rule] = message
-        return table[:, : table.width - len(self.plan.guards)] if self.plan.guards else table
-
-    def add(self, batch: pl.DataFrame, rows: pl.LazyFrame) -> None:
-        engine = cells.engine_for(batch)
-        for name, pile in self.piles.items():
-            table = self._query(rows, name).collect(engine=engine)
-            if name == CELLS:
-                table = main = self._checked(table)
-            pile.add(table)
-        if not self.plan.kept:
-            return
-        if (main[ROWS] != main[N]).any() or self.plan.rows.count is not None:
-            rows = rows.filter(self.plan.rows.complete)
-        kept = rows.select(*self.keys, **self.plan.kept).collect(engine="in-memory")
-        if self.keys:
-            segments = self._segments_of(main)
-            self.places.append((segments, cells.index_in(kept.select(self.keys), segments)))
-        for name in self.plan.kept:
-            self._keep(name, kept[name].to_numpy())
 
     def _segments_of(self, table: pl.DataFrame) -> pl.DataFrame:
         return (

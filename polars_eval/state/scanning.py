@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import TypeVar
 
 import polars as pl
@@ -45,13 +46,13 @@ class Scan:
         }
         return columns if self.cluster is None else columns | {CLUSTER: self.cluster}
 
-    def plans(self, schema: pl.Schema) -> list[Plan]:
+    def plans(self, schema: pl.Schema, tidy: bool) -> list[Plan]:
         keys = [name for name in schema if name.startswith(KEY)]
         models = []
         for model, spec in enumerate(self.specs):
             names = {role: f"{model} {role}" for role in self._roles(spec)}
             columns = {role: (pl.col(name), schema[name]) for role, name in names.items()}
-            models.append(plans.read(spec.settings, columns, f"{model}: "))
+            models.append(plans.read(spec.settings, columns, f"{model}: ", tidy))
         if len(models) == 1:
             return [plans.plan(models[0], self.needs, keys)]
         models[0].partner, models[1].partner = models[1], models[0]
@@ -74,9 +75,8 @@ class Scan:
         put_off: bool = False,
         segments: pl.DataFrame | None = None,
     ) -> list[Reduced]:
-        return reduce(
-            staged, self.plans(staged.collect_schema()), put_off=put_off, segments=segments
-        )
+        planned = cache(partial(self.plans, staged.collect_schema()))
+        return reduce(staged, planned, put_off=put_off, segments=segments)
 
     def states(
         self, staged: pl.DataFrame | pl.LazyFrame, groups: pl.DataFrame | None = None

@@ -8,6 +8,7 @@ import os
 import uuid
 from collections.abc import Iterable
 from dataclasses import asdict
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -57,14 +58,14 @@ def write(path: PathName, contents: Contents, keys: list[str], reduced: Reduced)
 def read(path: Path) -> tuple[Contents, list[str], Reduced]:
     try:
         data = path.read_bytes()  # once, so that a rewrite can't pair one header with other rows
-        header = _header(path, pl.read_parquet_metadata(data))
-        table = pl.read_parquet(data)
-    except (OSError, pl.exceptions.PolarsError) as error:
+        return _summary(_header(path, pl.read_parquet_metadata(data)), pl.read_parquet(data))
+    except (OSError, KeyError, TypeError, JSONDecodeError, pl.exceptions.PolarsError) as error:
         raise unreadable(path, error) from error
-    keys, stored = header["keys"], header["settings"]
-    contents = Contents(
-        Settings(**stored), header["thresholds"], header["score_bins"], header["metrics"]
-    )
+
+
+def _summary(header: dict[str, Any], table: pl.DataFrame) -> tuple[Contents, list[str], Reduced]:
+    keys, settings = header["keys"], Settings(**header["settings"])
+    contents = Contents(settings, header["thresholds"], header["score_bins"], header["metrics"])
     segments = pl.DataFrame([table[key].alias(f"{KEY}{index}") for index, key in enumerate(keys)])
     tables = {name.removeprefix(TABLE): _cells(table[name]) for name in table.columns[len(keys) :]}
     return contents, keys, Reduced(segments, tables, broken=header["broken"])
@@ -77,9 +78,9 @@ def _header(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
             "or read prediction logs with pe.summarize_files."
         )
     header: dict[str, Any] = json.loads(metadata[METADATA_KEY])
-    if header.get("format") != FORMAT:
+    if header["format"] != FORMAT:
         raise EvalError(
-            f"{str(path)!r} has summary format version {header.get('format')}, and this release "
+            f"{str(path)!r} has summary format version {header['format']}, and this release "
             f"reads version {FORMAT}. Upgrade polars_eval."
         )
     return header

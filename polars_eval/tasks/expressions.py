@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 import polars as pl
 
 from polars_eval.inference.intervals import CI
@@ -9,7 +11,10 @@ from polars_eval.inputs.rows import BinaryRows
 from polars_eval.inputs.spec import Spec
 from polars_eval.inputs.thresholds import Thresholds
 from polars_eval.metrics import request
+from polars_eval.metrics.metric import Metric
 from polars_eval.metrics.request import Asked
+from polars_eval.state import groups
+from polars_eval.state.needs import Needs
 from polars_eval.state.scanning import Scan
 from polars_eval.tables import confusion, sweeps
 from polars_eval.tables.confusion import Normalize
@@ -54,9 +59,21 @@ class TaskExpr:
         │ b   ┆ 1   ┆ null      ┆ 0.0    │
         └─────┴─────┴───────────┴────────┘
         """
-        columns = MetricColumns([], request.resolve(self._settings, metrics), ci)
-        shapes = {name: grouping.column_of(name) for name in columns.names}
-        return grouping.expanded(grouping.answered(self._spec, columns.question(), shapes))
+        asked = request.resolve(self._settings, metrics)
+        # Each output column repeats its whole aggregate in the in-memory engine, so metrics that
+        # stream carry only their own needs. The others share one list of the rows, and one sort.
+        alike: dict[Needs | None, list[Metric]] = defaultdict(list)
+        for metric in asked:
+            needs = MetricColumns([], [metric], ci).needs
+            alike[needs if groups.streams(self._settings, needs) else None].append(metric)
+        outputs: dict[str, pl.Expr] = {}
+        for together in alike.values():
+            columns = MetricColumns([], together, ci)
+            shapes = {name: grouping.column_of(name) for name in columns.names}
+            outputs |= grouping.answered(self._spec, columns.question(), shapes)
+        return grouping.expanded(
+            {name: outputs[name] for name in MetricColumns([], asked, ci).names}
+        )
 
 
 class ScoredExpr(TaskExpr):
@@ -123,10 +140,10 @@ class BinaryExpr(ScoredExpr):
         question = confusion.binary()
         checked = self._table("tp", question, grouping.column_of("tp")).is_not_null()
 
-        def build(typed: grouping.Typed) -> pl.Expr:
-            rows = grouping.rows_of(self._settings, typed)
+        def build(typed: groups.Typed) -> pl.Expr:
+            rows = groups.rows_of(self._settings, typed)
             assert isinstance(rows, BinaryRows)
-            actual, predicted = (~flag for flag in grouping.binary_flags(rows).values())
+            actual, predicted = (~flag for flag in groups.binary_flags(rows).values())
             place = actual.cast(pl.UInt8) + 2 * predicted.cast(pl.UInt8)
             return pl.when(rows.complete & checked).then(place).cat.to(OUTCOME)
 
