@@ -1,0 +1,156 @@
+"""One metric with its intervals: a point for each segment, or a line over time."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from polars_eval.charts import style
+from polars_eval.charts.periods import Periods, is_time
+from polars_eval.charts.segments import PERIOD, SEGMENT, Segments
+from polars_eval.charts.style import Chart, text_tip, tip
+from polars_eval.charts.subject import Subject
+from polars_eval.charts.wording import UNDEFINED, number_text, rows_text
+from polars_eval.errors import EvalError
+from polars_eval.inference.intervals import CI, Confidence
+from polars_eval.inputs.labels import is_text
+from polars_eval.inputs.segments import By
+from polars_eval.metrics import request
+from polars_eval.metrics.counts import COUNTS
+from polars_eval.metrics.metric import Metric
+
+MOST_POINTS = 30
+MOST_PERIODS = 400
+ROW_HEIGHT = 22
+TREND_HEIGHT = 220
+
+TIPS = [
+    tip("value", "Value", ",.4~r"),
+    tip("low", "Interval from", ",.4~r"),
+    tip("high", "Interval to", ",.4~r"),
+    tip("n", "Rows", ","),
+    tip("n_missing", "Rows left out", ","),
+]
+
+
+def metric(subject: Subject, asked: str | pl.Expr, by: By, ci: CI | None) -> Chart:
+    resolved = request.resolve(subject.settings, [asked])
+    if len(resolved) != 1:
+        raise EvalError(
+            "plot.metric draws one metric. Call it for each, and join the charts with |."
+        )
+    estimate, keys = Estimate(resolved[0], ci), subject.keys(by)
+    time = next((name for name, key in keys.items() if is_time(subject.dtype(key))), None)
+    if time is None:
+        segments = Segments.largest(subject, keys, MOST_POINTS)
+        overall = subject.ask("metrics", asked)[estimate.metric.name].item() if keys else None
+        return estimate.points(segments, segments.ask("metrics", asked, ci=ci), overall)
+    periods = Periods.of(subject, time, keys.pop(time), MOST_PERIODS)
+    segments = Segments.largest(subject, keys, len(style.COLORS), periods.key)
+    return estimate.trend(segments, periods, segments.ask("metrics", asked, ci=ci))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Draws one metric from a `metrics` table, which may hold others too."""
+
+    metric: Metric
+    ci: CI | None
+
+    def points(self, segments: Segments, table: pl.DataFrame, overall: float | None) -> Chart:
+        names = pl.Series([segment.name for segment in segments], dtype=pl.String)
+        table = self._values(table).with_columns(name=names)
+        if all(is_text(dtype) and dtype != pl.Enum for dtype in segments.keys.dtypes):
+            table = table.sort("value", descending=True, nulls_last=True, maintain_order=True)
+        y = alt.Y(
+            "name:N",
+            axis=style.axis(
+                segments.title or None, ticks=False, domain=False, grid=True, labelPadding=6
+            ),
+        )
+        base = alt.Chart().encode(y.scale(domain=table["name"].to_list()))
+        x = self._position
+        marks = base.encode(tooltip=[text_tip("name", "Segment"), *TIPS])
+        layers = [
+            marks.mark_rule(color=style.COLORS[0], strokeWidth=2, opacity=0.6).encode(
+                alt.X("low:Q", **x), x2="high:Q"
+            ),
+            marks.mark_circle(color=style.COLORS[0], size=70, opacity=1).encode(
+                alt.X("value:Q", **x)
+            ),
+            base.transform_filter("!isValid(datum.value)").mark_text(
+                text=UNDEFINED, x=6, align="left", color=style.MUTED, fontStyle="italic"
+            ),
+            base.mark_text(x=style.SIDE + 8, align="left", color=style.MUTED, fontSize=10).encode(
+                text="rows:N"
+            ),
+        ]
+        notes = [*self._notes(table, "Bars"), *segments.notes]
+        if overall is not None and math.isfinite(overall) and not self._grows_with_rows:
+            layers.insert(0, style.reference(x=float(overall)))
+            notes.append(f"Dashed is all the data: {number_text(overall)}.")
+        table = table.with_columns(rows=pl.Series(map(rows_text, table["n"]), dtype=pl.String))
+        chart = style.layered(*layers, width=style.SIDE, height=ROW_HEIGHT * max(table.height, 2))
+        chart = chart.properties(data=style.embedded(table))
+        return style.titled(chart, segments.heading(self.metric.name), notes)
+
+    def trend(self, segments: Segments, periods: Periods, table: pl.DataFrame) -> Chart:
+        undated = table.filter(pl.col(PERIOD).is_null())
+        table = table.drop_nulls(PERIOD)
+        names = [segment.name for segment in segments]
+        values = self._values(table).with_columns(
+            name=pl.Series([names[number] for number in table[SEGMENT]], dtype=pl.String),
+            **periods.columns(table[PERIOD]),
+        )
+        base = alt.Chart().encode(
+            periods.channel(table[PERIOD]),
+            style.colors(names, segments.title, legend=segments.keyed),
+        )
+        y = self._position
+        line = base.encode(alt.Y("value:Q", **y))
+        tips = [text_tip("name", "Segment"), text_tip("period", "Period"), *TIPS]
+        dot = 24 if table[PERIOD].n_unique() <= 60 else 6
+        layers = [
+            base.mark_area(opacity=0.15).encode(alt.Y("low:Q", **y), y2="high:Q"),
+            line.mark_line(strokeWidth=1.5, strokeJoin="round"),
+            line.mark_circle(size=dot, opacity=1).encode(tooltip=tips),
+        ]
+        notes = [*self._notes(values, "Bands"), *periods.notes, *segments.notes]
+        if left_out := int(undated["n"].sum()):
+            notes.append(f"Not shown, for lack of a time: {rows_text(left_out)}.")
+        chart = style.layered(*layers, width=style.WIDE, height=TREND_HEIGHT)
+        chart = chart.properties(data=style.embedded(values))
+        return style.titled(chart, segments.heading(f"{self.metric.name} over time"), notes)
+
+    @property
+    def _position(self) -> dict[str, Any]:
+        scale = alt.Scale(zero=False, nice=False, padding=10)
+        return {"axis": style.axis(self.metric.name, tickCount=6), "scale": scale}
+
+    def _values(self, table: pl.DataFrame) -> pl.DataFrame:
+        """`value`, `low` and `high`, null where they are absent or can't be drawn."""
+
+        def column(suffix: str) -> pl.Expr:
+            found = table.get_column(self.metric.name + suffix, default=None)
+            values = pl.lit(found).cast(pl.Float64)
+            return pl.when(values.is_finite()).then(values)
+
+        return table.select("n", "n_missing").with_columns(
+            value=column(""), low=column("_low"), high=column("_high")
+        )
+
+    @property
+    def _grows_with_rows(self) -> bool:
+        """Whether it is a total, such as `tp`, whose value for all the data dwarfs a segment's."""
+        parts = self.metric.parts or [self.metric]
+        return any(part in (*COUNTS, *request.ROW_COUNTS.values()) for part in parts)
+
+    def _notes(self, values: pl.DataFrame, marks: str) -> list[str]:
+        notes = [self.metric.meaning] if self.metric.meaning else []
+        if self.ci is not None and values["low"].count():
+            notes.append(f"{marks} are {100 * Confidence.of(self.ci).level:g}% intervals.")
+        return notes

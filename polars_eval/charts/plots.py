@@ -1,0 +1,135 @@
+"""The charts that `task.plot` and `summary.plot` offer."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from polars_eval.charts import confusion, curves, density, estimates, sweep
+from polars_eval.charts.style import Chart
+from polars_eval.charts.subject import Subject
+from polars_eval.inference.intervals import CI
+from polars_eval.inputs.segments import By
+from polars_eval.inputs.thresholds import Thresholds
+from polars_eval.metrics.request import Asked
+from polars_eval.tables.bins import Strategy
+
+if TYPE_CHECKING:
+    from polars_eval.summaries.summary import Summary
+    from polars_eval.tasks.base import Task
+
+
+class Plots:
+    """Altair charts of a task or a summary. Each runs at once, and embeds only reduced data.
+
+    With more segments or classes than it has room for, a chart shows the largest and says so.
+    The charts of scores draw a multiclass task as each class against the rest.
+
+    Examples
+    --------
+    >>> log = pl.DataFrame({"g": ["a", "b"] * 2, "y": [1, 1, 0, 0], "s": [0.9, 0.4, 0.6, 0.1]})
+    >>> log.eval.binary("y", score="s").plot.roc(by="g").title.text
+    'ROC curve by g'
+    """
+
+    def __init__(self, source: Task[Any] | Summary) -> None:
+        self._subject = Subject(source)
+
+    def confusion_matrix(self, by: By = None) -> Chart:
+        """A heat map of the counts, shaded by their share of the actual class.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": ["a", "b", "c"], "p": ["a", "b", "b"]})
+        >>> chart = log.eval.multiclass("y", "p").plot.confusion_matrix()
+        """
+        return confusion.confusion_matrix(self._subject, by)
+
+    def roc(self, by: By = None) -> Chart:
+        """ROC curves with the chance line, and each curve's AUC in the legend.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
+        >>> chart = log.eval.binary("y", score="s").plot.roc()
+        """
+        return curves.roc(self._subject, by)
+
+    def pr(self, by: By = None) -> Chart:
+        """Precision against recall with the prevalence line, and average precision in the legend.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
+        >>> chart = log.eval.binary("y", score="s").plot.pr()
+        """
+        return curves.pr(self._subject, by)
+
+    def threshold_sweep(self, by: By = None, *, metrics: Asked = ()) -> Chart:
+        """Metrics of the counts against the threshold, with the task's own threshold marked.
+
+        `metrics` are names or formulas; by default `precision`, `recall`, `specificity` and `f1`.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
+        >>> profit = (50 * pl.col("tp") - 5 * pl.col("fp")).alias("profit")
+        >>> chart = log.eval.binary("y", score="s").plot.threshold_sweep(metrics=profit)
+        """
+        return sweep.threshold_sweep(self._subject, by, metrics)
+
+    def calibration(
+        self, by: By = None, *, bins: Thresholds = 10, strategy: Strategy = "uniform"
+    ) -> Chart:
+        """The observed rate against the mean score, with each bin's dot sized by its rows.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
+        >>> chart = log.eval.binary("y", score="s").plot.calibration(bins=2)
+        """
+        return curves.calibration(self._subject, by, bins, strategy)
+
+    def lift(self, by: By = None, *, bins: int = 10) -> Chart:
+        """Cumulative lift against the share of rows taken, from the top score down.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
+        >>> chart = log.eval.binary("y", score="s").plot.lift(bins=4)
+        """
+        return curves.lift(self._subject, by, bins)
+
+    def residuals(self, by: By = None) -> Chart:
+        """The density of predicted minus actual, against the prediction.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": [1.0, 2.0, 3.0], "p": [1.5, 2.0, 2.5]})
+        >>> chart = log.eval.regression("y", "p").plot.residuals()
+        """
+        return density.residuals(self._subject, by)
+
+    def predicted_vs_actual(self, by: By = None) -> Chart:
+        """The density of the predicted and actual values, on equal axes.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": [1.0, 2.0, 3.0], "p": [1.5, 2.0, 2.5]})
+        >>> chart = log.eval.regression("y", "p").plot.predicted_vs_actual()
+        """
+        return density.predicted_vs_actual(self._subject, by)
+
+    def metric(self, name: str | pl.Expr, by: By = None, *, ci: CI | None = 0.95) -> Chart:
+        """A metric or a formula: a point and an interval a segment, or a line over a temporal key.
+
+        With a Date or Datetime among the keys, the other keys get a line each. `ci=None` skips the
+        intervals, which are slow on many rows for a metric of the scores with no closed form.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"g": ["a", "a", "b"], "y": [1, 1, 1], "p": [1, 0, 1]})
+        >>> chart = log.eval.binary("y", "p").plot.metric("recall", by="g")
+        """
+        return estimates.metric(self._subject, name, by, ci)

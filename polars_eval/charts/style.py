@@ -1,0 +1,129 @@
+"""What all charts share: colours, sizes, embedded data, titles and panels.
+
+Users' text goes only into data values, scale domains and the titles of charts, axes and legends.
+Vega-Lite builds expressions from field names, a field's own title and a `sort` list.
+"""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import altair as alt
+import polars as pl
+
+Chart: TypeAlias = alt.LayerChart | alt.ConcatChart
+
+# Okabe and Ito's colour-blind-safe palette, with grey for its yellow, which is faint on white.
+COLORS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999"]
+MUTED = "#5f6670"
+GRID = "#e8eaed"
+
+SIDE = 320
+PANEL_SIDE = 220
+WIDE = 440
+MOST_PANELS = 6
+PANEL_COLUMNS = 3
+LABEL_WIDTH = 280
+CHARACTER_WIDTH = 5.2
+
+
+def embedded(table: pl.DataFrame) -> Any:
+    """Inline data, which Altair's row limit leaves alone. Thresholds keep every digit."""
+    rounded = table.with_columns(
+        (
+            pl.selectors.float() - pl.selectors.by_name("threshold", require_all=False)
+        ).round_sig_figs(9)
+    )
+    rows = rounded.iter_rows(named=True)
+    return {"values": [{name: _as_json(value) for name, value in row.items()} for row in rows]}
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, float) and math.isinf(value):
+        return "Infinity" if value > 0 else "-Infinity"
+    return value
+
+
+def axis(title: str | None, **options: Any) -> alt.Axis:
+    return alt.Axis(title=title, gridColor=GRID, labelLimit=LABEL_WIDTH, **options)
+
+
+def unit_axis(title: str) -> dict[str, Any]:
+    """The options of a position channel that runs from 0 to 1."""
+    return {"axis": axis(title, tickCount=5), "scale": alt.Scale(domain=[0, 1])}
+
+
+def colors(names: Sequence[str], title: str | None, *, legend: bool = True) -> alt.Color:
+    """The field `name` by colour. The legend lists a name even where it has nothing to draw."""
+    key = alt.Legend(
+        title=title,
+        labelLimit=LABEL_WIDTH,
+        symbolType="stroke",
+        symbolOpacity=1,
+        symbolStrokeWidth=3,
+    )
+    scale = alt.Scale(domain=list(names), range=COLORS[: max(len(names), 1)])
+    return alt.Color("name:N", scale=scale, legend=key if legend else None)
+
+
+def tip(field: str, title: str, format: str = ".4~f") -> alt.Tooltip:
+    return alt.Tooltip(f"{field}:Q", title=title, format=format)
+
+
+def text_tip(field: str, title: str) -> alt.Tooltip:
+    return alt.Tooltip(f"{field}:N", title=title)
+
+
+def reference(**position: float) -> alt.Chart:
+    """A dashed line, at one `x` or `y`, or from (`x`, `y`) to (`x2`, `y2`)."""
+    ends: dict[str, Any] = {channel: alt.datum(value) for channel, value in position.items()}
+    line: alt.Chart = _single().mark_rule(color=MUTED, strokeDash=[4, 4], clip=True).encode(**ends)
+    return line
+
+
+def remark(text: str) -> alt.Chart:
+    """Words in the middle of a panel."""
+    words: alt.Chart = _single().mark_text(color=MUTED, fontSize=12, text=text)
+    return words
+
+
+def _single() -> alt.Chart:
+    return alt.Chart(embedded(pl.DataFrame({"one": [1]})))
+
+
+def layered(*layers: Any, width: int, height: int | None = None) -> alt.LayerChart:
+    return alt.LayerChart(layer=list(layers), width=width, height=height or width)
+
+
+def heading(text: str, notes: Sequence[str], width: int) -> alt.TitleParams:
+    lines = textwrap.wrap(" ".join(notes), int(max(width, SIDE) / CHARACTER_WIDTH))
+    return alt.TitleParams(
+        text, subtitle=lines, anchor="start", fontSize=15, subtitleColor=MUTED,
+        subtitleFontSize=11, offset=10,
+    )  # fmt: skip
+
+
+def titled(chart: alt.LayerChart, text: str, notes: Sequence[str]) -> alt.LayerChart:
+    return chart.properties(title=heading(text, notes, chart.width + 40))
+
+
+def panel(chart: alt.LayerChart, name: str, detail: str) -> alt.LayerChart:
+    title = alt.TitleParams(
+        name, subtitle=detail, fontSize=12, subtitleFontSize=10, subtitleColor=MUTED,
+        frame="group", limit=chart.width + 40,
+    )  # fmt: skip
+    return chart.properties(title=title)
+
+
+def grid(
+    panels: Sequence[alt.LayerChart], text: str, notes: Sequence[str], columns: int = PANEL_COLUMNS
+) -> Chart:
+    """Small panels under one title."""
+    if not panels:
+        return titled(layered(remark("No rows"), width=PANEL_SIDE), text, notes)
+    columns = 2 if len(panels) == 4 else min(columns, len(panels))
+    title = heading(text, notes, columns * panels[0].width)
+    return alt.ConcatChart(concat=list(panels), columns=columns, title=title)

@@ -1,0 +1,66 @@
+"""Keys, labels and numbers as text for people."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+import polars as pl
+
+UNDEFINED = "undefined"
+
+
+def value_text(value: object) -> str:
+    """A key or a label. Text that would be invisible, or pass for a null, goes in quotes."""
+    if value is None:
+        return "null"
+    if isinstance(value, str) and (value in ("", "null") or value != value.strip()):
+        return f'"{value}"'
+    return str(value)
+
+
+def joined(parts: Iterable[str]) -> str:
+    return " · ".join(part for part in parts if part)
+
+
+def row_texts(keys: pl.DataFrame) -> list[str]:
+    """A different text for each row, since a chart merges what reads the same."""
+    seen: Counter[str] = Counter()
+    texts = []
+    for row in keys.iter_rows():
+        text = joined(map(value_text, row))
+        seen[text] += 1
+        texts.append(text if seen[text] == 1 else f"{text} ({seen[text]})")
+    return texts
+
+
+def number_text(value: float | None) -> str:
+    """Three decimals at everyday sizes, and three significant digits or more at any size."""
+    if value is None:
+        return UNDEFINED
+    if isinstance(value, int) or 1000 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    if value == 0 or 0.01 <= abs(value) < 1000:
+        return f"{value:.3f}"
+    return f"{value:.3g}"
+
+
+def count_text(count: float) -> str:
+    """A count, which weights can make fractional."""
+    return f"{count:,.0f}" if count == math.floor(count) or count >= 100 else f"{count:.3g}"
+
+
+def rows_text(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
+def share_text(share: float) -> str:
+    """A percentage that rounds neither to none nor to all."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+
+
+def largest_note(shown: int, total: int, what: str) -> list[str]:
+    return [f"Showing the {shown:,} largest of {total:,} {what}."] if shown < total else []
