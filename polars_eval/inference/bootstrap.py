@@ -112,13 +112,14 @@ def resample(
     options: Bootstrap,
     *,
     counts_only: bool,
+    weighing: type[Weights] | None = None,
 ) -> Array:
     """`summarise` the resamples of `evaluate(*states)`, a few segments at a time.
 
     `evaluate` gives (metrics, resamples, entries); the summaries are joined along the last axis.
     """
     tables = [_with_shape(live_cells(state, values=not counts_only)) for state in states]
-    if counts_only and len(states) == 1:
+    if counts_only and len(states) == 1 and weighing is None:
         tables = [_with_prior(states[0], tables[0])]
     bounds = bounds_of(tables[0][SEGMENT].to_numpy(), states[0].size)
     summaries = []
@@ -128,7 +129,7 @@ def resample(
             state.with_cells(table[own].with_columns(pl.col(SEGMENT) - first), end - first)
             for state, table in zip(states, tables, strict=True)
         ]
-        weights = _Weights(parts[0], states[0].total[first:end], options)
+        weights = (weighing or Weights)(parts[0], states[0].total[first:end], options)
         draw = partial(_draw, parts, weights, evaluate)
         starts = range(0, options.resamples, weights.at_a_time)
         # The first draw sorts the cells, on all threads; the others reuse that order.
@@ -138,7 +139,7 @@ def resample(
 
 
 def _draw(
-    parts: list[State], weights: _Weights, evaluate: Callable[..., Array], start: int
+    parts: list[State], weights: Weights, evaluate: Callable[..., Array], start: int
 ) -> Array:
     scale = weights.draw(start)
     with np.errstate(all="ignore"):
@@ -173,7 +174,7 @@ def _with_prior(state: State, table: pl.DataFrame) -> pl.DataFrame:
         return table
     typical_row = ratio(state.weighed_by(MASS_SQUARED).total, state.total)
     rows = prior["rows"].to_numpy()
-    prior = prior.drop("rows").with_columns(
+    prior = prior.select(key for key in prior.columns if key in table.columns).with_columns(
         pl.Series(cells.mass_of(table), rows * typical_row[prior[SEGMENT].to_numpy()]),
         pl.Series(SHAPE, rows),
     )
@@ -186,7 +187,7 @@ def _with_prior(state: State, table: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-class _Weights:
+class Weights:
     """The random weights of one tile of segments."""
 
     def __init__(self, part: State, total: Array, options: Bootstrap) -> None:
@@ -203,8 +204,7 @@ class _Weights:
         self.shapes = [shape[a:b] for a, b in pairwise(bounds_of(segment, part.size))]
         self.single_rows = [bool((shape == 1).all()) for shape in self.shapes]
 
-    def draw(self, start: int) -> Array:
-        count = min(self.at_a_time, self.options.resamples - start)
+    def multipliers(self, start: int, count: int) -> Array:
         seed = np.random.SeedSequence([self.options.seed, start])
         draws = [np.empty((count, 0))] if len(self.shapes) != 1 else []
         for shape, single in zip(self.shapes, self.single_rows, strict=True):
@@ -215,8 +215,10 @@ class _Weights:
                 else random.gamma(shape, 1 / shape, size)
             )
         scale = draws[0] if len(draws) == 1 else np.concatenate(draws, axis=1)
-        if self.lengths is not None:
-            scale = np.repeat(scale, self.lengths, axis=1)
+        return scale if self.lengths is None else np.repeat(scale, self.lengths, axis=1)
+
+    def draw(self, start: int) -> Array:
+        scale = self.multipliers(start, min(self.at_a_time, self.options.resamples - start))
         # Every resample weighs as much as the data, which matters for counts and for costs.
         part = self.part
         factor = ratio(self.total, part.per_segment(scale * part.mass))

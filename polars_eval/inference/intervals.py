@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from polars_eval.inference import variances
+from polars_eval.inference import shortcuts, variances
 from polars_eval.inference.bootstrap import (
     Bootstrap,
     cluster_count,
@@ -25,6 +26,7 @@ from polars_eval.metrics.metric import (
     NoInterval,
     Share,
     Smooth,
+    whole,
 )
 from polars_eval.metrics.ranking import auc
 from polars_eval.metrics.regression import error_beyond
@@ -38,9 +40,35 @@ Bounds: TypeAlias = tuple[Array, Array]
 View: TypeAlias = Callable[[Any], Any]
 """From a state to what the metrics read: itself, or its classes against the rest."""
 
+PRIOR_ROWS = 2
+"""The made-up rows that a bootstrap of counts adds to each segment."""
+
 
 def itself(state: State) -> State:
     return state
+
+
+def _by_entry(of_segments: Array, viewed: Any) -> Array:
+    return of_segments if isinstance(viewed, State) else of_segments[viewed.segment]
+
+
+def _estimates(metrics: Sequence[Metric], view: View, state: State) -> Array:
+    return np.stack([estimate(metric, view(state)) for metric in metrics])
+
+
+def _summarise(level: float, draws: Array) -> Array:
+    """The two percentiles, the mean, the standard deviation and the skewness."""
+    ends = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1, method="weibull")
+    centre, error = draws.mean(axis=1), draws.std(axis=1)
+    off = draws - centre[:, None]
+    return np.stack([*ends, centre, error, ratio((off * off * off).mean(axis=1), error**3)])
+
+
+def _logit_step(value: Array, step: Array, floor: Array, ceiling: Array) -> Array:
+    """`value + step`, taken on the logit scale of a range; on the log scale if one end is open."""
+    down, up = ratio(1, value - floor), ratio(1, ceiling - value)
+    odds = np.exp(step * (down + up))
+    return value + ratio(odds - 1, odds * up + down)
 
 
 def critical(level: float, freedom: Array | float = np.inf) -> Array:
@@ -48,7 +76,7 @@ def critical(level: float, freedom: Array | float = np.inf) -> Array:
     from scipy.special import stdtrit
 
     distinct, place = np.unique(freedom, return_inverse=True)  # the quantile is slow
-    return np.asarray(stdtrit(distinct, (1 + level) / 2)[place])
+    return np.asarray(stdtrit(distinct, (1 + level) / 2)[place].reshape(np.shape(freedom)))
 
 
 def wilson(share: Array, size: Array, level: float) -> Bounds:
@@ -99,12 +127,23 @@ class Confidence:
         """Each metric's interval, by name."""
         viewed = view(state)
         found: dict[str, Bounds] = {}
-        clusters = cluster_count(state)
-        clusters = clusters if viewed is state else clusters[viewed.segment]
-        for counts_only in True, False:
-            group = [m for m in metrics if self.resamples(m) and of_counts(m) == counts_only]
-            if group:
-                found |= self._resampled(group, state, view, clusters, counts_only)
+        clusters = _by_entry(cluster_count(state), viewed)
+        groups: dict[tuple[bool, bool], list[Metric]] = {}
+        for metric in filter(self.resamples, metrics):
+            in_full = self.throughout or bool(metric.parts)  # a user's formula need not be smooth
+            groups.setdefault((of_counts(metric), in_full), []).append(metric)
+        for (counts_only, in_full), group in groups.items():
+            if in_full:
+                ends = self._resampled(group, state, state, view, clusters)
+            elif counts_only:
+                ends = self._of_counts(group, state, view, clusters)
+            else:
+                ends = self._resampled(
+                    group, state, shortcuts.with_pooled_scores(state), view, clusters
+                )
+            found |= {
+                metric.name: (low, high) for metric, low, high in zip(group, *ends, strict=True)
+            }
         for metric in metrics:
             value = estimate(metric, viewed).astype(np.float64)
             if isinstance(metric.form, NoInterval):
@@ -124,10 +163,12 @@ class Confidence:
             case Mean(loss, link):
                 centre = mean(state, loss)
                 error = np.sqrt(variances.variance_of_mean(centre, mean(state, loss.squared), size))
-                half = critical(self.level, variances.freedom(size)) * error
                 if metric.range[0] < 0:
+                    half = critical(self.level, variances.freedom(size)) * error
                     return link(centre - half), link(centre + half)
-                factor = np.exp(ratio(half, centre))  # losses are skewed; their log much less so
+                relative = ratio(error, centre)  # losses are skewed; their log much less so
+                freedom = variances.skewed_freedom(size, 4 * relative)
+                factor = np.exp(critical(self.level, freedom) * relative)
                 return link(centre / factor), link(centre * factor)
             case Concordance(link):
                 half = critical(self.level) * np.sqrt(variances.delong_variance(state))
@@ -146,34 +187,50 @@ class Confidence:
                 return low, high
         raise AssertionError(metric.form)
 
+    def _of_counts(self, metrics: list[Metric], state: State, view: View, clusters: Array) -> Array:
+        """The delta method in the segments where it holds, and the bootstrap in the others."""
+        normal = shortcuts.is_nearly_normal(state, self.options)
+        if not normal.any():
+            return self._resampled(metrics, state, state, view, clusters)
+        evaluate = partial(_estimates, metrics, view)
+        half = critical(self.level) * shortcuts.delta_errors(
+            shortcuts.only(state, normal), evaluate
+        )
+        ends = evaluate(state) + np.stack([-half, half])
+        if normal.all():
+            return np.asarray(ends)
+        others = self._resampled(metrics, state, shortcuts.only(state, ~normal), view, clusters)
+        return np.where(_by_entry(normal, view(state)), ends, others)
+
     def _resampled(
-        self, metrics: list[Metric], state: State, view: View, clusters: Array, counts_only: bool
-    ) -> dict[str, Bounds]:
-        def evaluate(resampled: State) -> Array:
-            return np.stack([estimate(metric, view(resampled)) for metric in metrics])
-
-        def summarise(draws: Array) -> Array:
-            ends = np.quantile(draws, [(1 - self.level) / 2, (1 + self.level) / 2], axis=1)
-            return np.stack([*ends, draws.mean(axis=1)], axis=1)
-
-        summaries = resample([state], evaluate, summarise, self.options, counts_only=counts_only)
-        found = {}
-        for metric, (low, high, centre) in zip(metrics, summaries, strict=True):
-            value = estimate(metric, view(state))
-            units = clusters
-            if not counts_only:
-                units = np.minimum(units, variances.effective_size(metric, view(state)))
-            # Percentiles of few rows or clusters are too narrow: stretch them as t stretches z.
-            freedom = variances.freedom(units)
-            stretch = (
-                critical(self.level, freedom) / critical(self.level) * np.sqrt(1 + 2 / freedom)
-            )
-            shift = 2 * (centre - value) if metric.optimistic else 0
-            found[metric.name] = (
-                value + stretch * (low - value) - shift,
-                value + stretch * (high - value) - shift,
-            )
-        return found
+        self, metrics: list[Metric], state: State, drawn: State, view: View, clusters: Array
+    ) -> Array:
+        """(low and high, metrics, entries), by resampling `drawn`, which stands in for `state`."""
+        evaluate, counts_only = partial(_estimates, metrics, view), of_counts(metrics[0])
+        summarise = partial(_summarise, self.level)
+        *percentiles, centre, error, skewness = resample(
+            [drawn], evaluate, summarise, self.options, counts_only=counts_only
+        )
+        origin = value = evaluate(state)
+        if drawn is not state:
+            origin = evaluate(replace(drawn, scale=np.ones(drawn.cells.height)))
+        viewed, ranges = view(state), np.array([metric.range for metric in metrics]).T[..., None]
+        if counts_only:
+            units, skewness = variances.effective(whole, viewed) + PRIOR_ROWS, np.zeros(value.shape)
+        else:  # only a metric without bounds can have heavy tails
+            units = np.stack([variances.effective_size(metric, viewed) for metric in metrics])
+            skewness = skewness * np.isinf(ranges).any(axis=0)
+        units = np.minimum(units, clusters)
+        # Draws from few rows or clusters are too narrow: stretch them as t stretches z.
+        reach = critical(self.level, variances.skewed_freedom(units, skewness))
+        reach = reach * np.sqrt(1 + 2 / variances.freedom(units))
+        bias = np.array([[metric.optimistic] for metric in metrics]) * (centre - origin)
+        low, high = value + reach / critical(self.level) * (np.stack(percentiles) - origin)
+        if not counts_only:  # a lucky sample near an end of the range shows too little spread
+            low = np.fmin(low, _logit_step(value, -reach * error, *ranges))
+            high = np.fmax(high, _logit_step(value, reach * error, *ranges))
+        # The draws of a maximum lie `bias` above it, and it lies 0 to 2 `bias` above the truth.
+        return np.stack([low - 3 * bias, high - bias])
 
     def _settled(
         self, metric: Metric, value: Array, low: Array, high: Array, size: Array

@@ -42,6 +42,16 @@ def freedom(size: Array) -> Array:
     return np.where(size > 1 + 1e-9, size - 1, np.nan)
 
 
+def skewed_freedom(size: Array, skewness: Array) -> Array:
+    """Fewer degrees of freedom for a skewed estimate, whose variance a few rows decide.
+
+    This is Satterthwaite's rule with the tails of a gamma distribution of that skewness.
+    """
+    full = freedom(size)
+    reduced = 1 / (1 / full + 3 / 16 * np.nan_to_num(skewness) ** 2)
+    return np.asarray(np.maximum(reduced, np.minimum(full, 2)))
+
+
 def spread(mean: Array, mean_square: Array) -> Array:
     """The variance of one row, with what is only rounding made zero."""
     variance = mean_square - mean**2
