@@ -71,13 +71,15 @@ def _answer(metrics: Sequence[Metric], confidence: Confidence, old: State, new: 
     tables = []
     for metric in metrics:
         before, after = (estimate(metric, state).astype(np.float64) for state in (old, new))
+        rounding = _rounding(metric, before, after)
+        after = np.where(abs(after - before) <= rounding, before, after)
         difference = after - before
         if metric.name in errors:
             size = np.minimum(*(variances.effective_size(metric, state) for state in (old, new)))
             size = np.minimum(size, cluster_count(old))
             freedom = np.where(size >= FEWEST - 1e-9, size - 1, np.nan)
-            error = errors[metric.name] * np.sqrt(1 + 2 / freedom)
-            test = _wald(difference, error, freedom, confidence.level)
+            error = np.where(errors[metric.name] <= rounding, 0.0, errors[metric.name])
+            test = _wald(difference, error * np.sqrt(1 + 2 / freedom), freedom, confidence.level)
         else:
             test = _closed_form(metric, old, new, before, after, confidence.level)
         p_value = np.where(np.isnan(difference), np.nan, test.p_value)
@@ -97,6 +99,12 @@ def _answer(metrics: Sequence[Metric], confidence: Confidence, old: State, new: 
         tables.append(pl.DataFrame([name, *table, verdict]))
     by_segment = np.arange(len(metrics) * old.size).reshape(len(metrics), old.size).T.ravel()
     return Answer(np.repeat(np.arange(old.size), len(metrics)), pl.concat(tables)[by_segment])
+
+
+def _rounding(metric: Metric, before: Array, after: Array) -> Array:
+    """How far apart the order of a sum can put the values of two equal models."""
+    unit = max((abs(end) for end in metric.range if np.isfinite(end)), default=0)
+    return np.asarray(1e-13 * np.maximum(np.maximum(abs(before), abs(after)), unit))
 
 
 def _verdict(metric: Metric, difference: Array, clear: Array) -> pl.Series:
@@ -193,7 +201,7 @@ def _bootstrap_errors(
     def differences(group: list[Metric], old: State, new: State) -> Array:
         return np.stack([estimate(metric, new) - estimate(metric, old) for metric in group])
 
-    errors = {}
+    errors: dict[str, Array] = {}
     for counts_only in True, False:
         if group := [metric for metric in metrics if of_counts(metric) == counts_only]:
             spreads = resample(
@@ -203,7 +211,5 @@ def _bootstrap_errors(
                 confidence.options,
                 counts_only=counts_only,
             )
-            for metric, spread in zip(group, spreads, strict=True):
-                rounding = 1e-13 * np.maximum(*(abs(estimate(metric, s)) for s in (old, new)))
-                errors[metric.name] = np.where(spread <= rounding, 0.0, spread)
+            errors |= dict(zip((metric.name for metric in group), spreads, strict=True))
     return errors

@@ -14,10 +14,10 @@ from polars_eval.inputs import arguments
 from polars_eval.inputs.segments import segment_text
 from polars_eval.inputs.spec import Settings
 from polars_eval.metrics import request
-from polars_eval.metrics.metric import Metric, Share
+from polars_eval.metrics.metric import Mean, Metric, Share
 from polars_eval.metrics.request import Asked
 from polars_eval.state.arrays import Array, ratio
-from polars_eval.state.base import State
+from polars_eval.state.base import State, mean
 
 SCHEMA = pl.Schema(
     {"metric": pl.String()}
@@ -62,25 +62,28 @@ class Gaps:
     def _all_equal(
         self, metric: Metric, state: State, value: Array, bounds: Bounds, used: Array
     ) -> float:
-        """Pearson's chi-squared test for a proportion; else Cochran's Q."""
-        from scipy.special import chdtrc
+        """Pearson's chi-squared test for a proportion; else an F test of Cochran's Q."""
+        from scipy.special import chdtrc, fdtrc
 
-        size = variances.effective_size(metric, state)[used]
-        if isinstance(metric.form, Share):
-            value = ratio(metric.form.hits(state), metric.form.trials(state))[used]
-            pooled = np.average(value, weights=size)
-            spread = np.full(len(used), pooled * (1 - pooled))
+        form, size = metric.form, variances.effective_size(metric, state)
+        if isinstance(form, Share):
+            value = ratio(form.hits(state), form.trials(state))
+            pooled = np.average(value[used], weights=size[used])
+            variance = ratio(pooled * (1 - pooled), size)
+        elif isinstance(form, Mean):
+            value = mean(state, form.loss)
+            variance = variances.variance_of_mean(value, mean(state, form.loss.squared), size)
         else:
-            error = (bounds[1] - bounds[0])[used] / (2 * critical(self.confidence.level))
-            value, spread = value[used], error**2 * size
-            known = np.isfinite(spread)
-            if not known.any():
-                return np.nan
-            # A segment with little spread by chance would look far too certain.
-            spread = np.fmax(spread, np.average(spread[known], weights=size[known]))
-        if value.min() == value.max():
+            variance = ((bounds[1] - bounds[0]) / (2 * critical(self.confidence.level))) ** 2
+        value, size, spread = value[used], size[used], (variance * size)[used]
+        known = np.isfinite(spread)
+        if not known.any():
+            return np.nan
+        if np.ptp(value) <= 1e-12 * abs(value).max():
             return 1.0
-        weights = size / spread
-        return float(
-            chdtrc(len(used) - 1, weights @ (value - np.average(value, weights=weights)) ** 2)
-        )
+        # A segment with little spread by chance would look far too certain.
+        weights = ratio(size, np.fmax(spread, np.average(spread[known], weights=size[known])))
+        q, others = weights @ (value - weights @ value / weights.sum()) ** 2, len(used) - 1
+        if isinstance(form, Share):
+            return float(chdtrc(others, q))
+        return float(fdtrc(others, (size - 1).sum(), q / others))

@@ -55,17 +55,17 @@ class Gate:
         checked, failed = np.zeros((2, state.size), bool)
         problems = []
         for condition, named in zip(self.conditions, self.named, strict=True):
-            large = self._large_enough(named, state)
+            large, text = self._large_enough(named, state), _text_of(condition)
             met = values.filter(large).with_columns(condition.alias("met"))["met"]
             wrong = np.flatnonzero(large)[~met.fill_null(False).to_numpy()]
             checked |= large
             failed[wrong] = True
             if not large.any() or not state.n.any():
-                problems.append(f"{condition} has no segment to check: {self._why_none(state)}")
+                problems.append(f"{text} has no segment to check: {self._why_none(state)}")
             elif len(wrong):
                 undefined = f" ({met.null_count()} undefined)" if met.has_nulls() else ""
                 problems.append(
-                    f"{condition} fails in {len(wrong)} of {large.sum()} segments{undefined}."
+                    f"{text} fails in {len(wrong)} of {large.sum()} segments{undefined}."
                 )
         unscored = state.sum(f"sum {UNSCORED}")
         if self.guards_predictions and unscored.any():
@@ -94,6 +94,13 @@ class Gate:
         if state.n.any():
             return f"all are below min_n={self.min_n}. Lower it, or use larger segments."
         return "no row has both a label and a prediction."
+
+
+def _text_of(condition: pl.Expr) -> str:
+    """`recall >= 0.8`, where Polars prints `[(col("recall")) >= (dyn float: 0.8)]`."""
+    text = re.sub(r'col\("(.*?)"\)|dyn \w+: ', r"\1", str(condition))
+    text = re.sub(r"(?<!\w)\(([\w.-]+)\)", r"\1", text)
+    return re.sub(r"^\[(.*)\]$", r"\1", text).replace("([", "(").replace("])", ")")
 
 
 def _metric_of(name: str) -> str:

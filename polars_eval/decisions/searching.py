@@ -96,16 +96,18 @@ class Search:
         """Roll the finest segments up to every subset of the keys, and rank what comes out."""
         finest, subsets = self._sums(state), self.subsets(keys.columns)
         codes = {name: _codes(keys[name]) for name in keys.columns}
+        # A loss that is undefined somewhere spoils the segments that hold it, and no others.
+        sound = np.where(np.isfinite(finest).all(axis=0), finest, 0).sum(axis=1, keepdims=True)
         tried, members, sums = [], [], []
         for index, subset in enumerate(subsets):
             group, member = _groups([codes[name] for name in subset])
             rolled = np.stack([sum_by(values, group, len(member)) for values in finest])
-            large = (rolled[1] >= max(self.min_n, 1)) & (rolled[1] < finest[1].sum())
+            large = (rolled[1] >= max(self.min_n, 1)) & (rolled[1] < sound[1])
             tried.append(np.full(large.sum(), index))
             members.append(member[large])
             sums.append(rolled[:, large])
         inside = np.concatenate(sums, axis=1)
-        own, rest = Sums(*inside), Sums(*np.maximum(finest.sum(axis=1, keepdims=True) - inside, 0))
+        own, rest = Sums(*inside), Sums(*np.maximum(sound - inside, 0))
         statistic, p_value = self._test(own, rest)
         worse = np.flatnonzero(statistic > 1e-6)
         best = worse[np.argsort(-statistic[worse].round(9), kind="stable")][: self.top]
