@@ -1,0 +1,207 @@
+"""`worst_segments` and `gaps`."""
+
+from itertools import combinations
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.io.plugins import register_io_source
+from polars.testing import assert_frame_equal
+from scipy import stats
+from statsmodels.stats.multitest import multipletests
+
+import polars_eval as pe
+
+COLUMNS = ["plan", "region", "age"]
+
+
+def generate(rows=3000, seed=0):
+    """Both models do worse on the basic plan in the north."""
+    random = np.random.default_rng(seed)
+    plan, region = random.choice(["basic", "pro"], rows), random.integers(3, size=rows)
+    weak, y = (plan == "basic") & (region == 0), random.random(rows) < 0.4
+    spend = random.lognormal(3, 0.3, rows)
+    return pl.DataFrame(
+        {
+            "plan": plan,
+            "region": pl.Series(["north", "south", None]).gather(region),
+            "age": random.integers(4, size=rows).astype(np.int8),
+            "y": y,
+            "p": y ^ (random.random(rows) < 0.1 + 0.25 * weak),
+            "spend": spend,
+            "forecast": spend + random.normal(0, 1 + weak),
+            "w": random.lognormal(0, 0.5, rows),
+            "k": random.integers(3, size=rows),
+        }
+    )
+
+
+LOG = generate()
+TASKS = {
+    "recall": lambda log, **options: log.eval.binary("y", "p", **options),
+    "fpr": lambda log, **options: log.eval.binary("y", "p", **options),
+    "accuracy": lambda log, **options: log.eval.multiclass("y", "p", **options),
+    "rmse": lambda log, **options: log.eval.regression("spend", "forecast", **options),
+}
+binary, regression = TASKS["recall"], TASKS["rmse"]
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize("name", TASKS)
+def test_the_planted_segment_ranks_first_with_its_own_values(name, weight):
+    task = TASKS[name](LOG, weight=weight)
+    found = task.worst_segments(COLUMNS, name, top=3)
+    assert found.columns == [
+        *COLUMNS,
+        "fixed",
+        "segment",
+        "n",
+        "value",
+        "rest",
+        "p_value",
+        "p_adjusted",
+    ]
+    assert (found.height, found["age"].dtype) == (3, pl.Int8)
+    first = found.row(0)
+    assert first[:5] == ("basic", "north", None, ["plan", "region"], "plan=basic & region=north")
+    inside = (pl.col("plan") == "basic") & pl.col("region").eq_missing("north")
+    rest, own = task.metrics(name, by=inside).select("n", name).rows()
+    assert first[5:8] == pytest.approx((*own, rest[1]))
+    assert first[-1] < 1e-6
+
+
+@pytest.mark.parametrize(("depth", "min_n"), [(1, 30), (2, 140), (3, 50)])
+def test_every_segment_is_tried_and_tested_like_scipys_g_test(depth, min_n):
+    positives, tested = LOG.filter("y"), {}
+    for subset in (s for size in range(1, depth + 1) for s in combinations(COLUMNS, size)):
+        for *key, hits, n in positives.group_by(subset).agg(pl.sum("p"), pl.len()).rows():
+            others, m = positives["p"].sum() - hits, positives.height - n
+            table = [[hits, n - hits], [others, m - others]]
+            both = stats.chi2_contingency(table, False, "log-likelihood").pvalue
+            if n >= min_n:
+                tested[subset, tuple(key)] = both / 2 if hits / n < others / m else 1 - both / 2
+    adjusted = multipletests(list(tested.values()), method="holm")[1]
+    expected = {s: (p, q) for (s, p), q in zip(tested.items(), adjusted, strict=True) if p < 0.5}
+    found = binary(LOG).worst_segments(COLUMNS, "recall", depth=depth, min_n=min_n, top=999)
+    assert found.height == len(expected)
+    assert found["p_value"].round(12).is_sorted()
+    for row in found.rows(named=True):
+        segment = tuple(row["fixed"]), tuple(row[name] for name in row["fixed"])
+        assert (row["p_value"], row["p_adjusted"]) == pytest.approx(expected[segment])
+
+
+def test_a_mean_loss_gets_welchs_statistic():
+    errors = LOG.select(
+        north=pl.col("region").eq_missing("north"), error=pl.col("forecast") - pl.col("spend")
+    )
+    own, rest = (errors.filter(north=north)["error"].abs() for north in (True, False))
+    statistic = stats.ttest_ind(own, rest, equal_var=False).statistic
+    found = regression(LOG).worst_segments("region", "mae")["p_value"].item()
+    assert found == pytest.approx(stats.t.sf(statistic, len(own) - 1), rel=1e-6, abs=0)
+
+
+def test_six_columns_are_scanned_once():
+    log = LOG.with_columns(a=pl.col("k") > 0, b=pl.col("w") > 1, c=pl.col("spend") > 20)
+    scans = []
+
+    def source(columns, *_):
+        scans.append(columns)
+        yield log.select(columns or log.columns)
+
+    lazy = binary(register_io_source(source, schema=log.schema))
+    query = lazy.worst_segments([*COLUMNS, "a", "b", "c"], "recall")
+    assert not scans
+    assert query.collect()["segment"][0] == "plan=basic & region=north"
+    assert len(scans) == 1
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_count_equals_repeated_rows_in_any_order_and_scale(name):
+    repeated = LOG[np.repeat(np.arange(LOG.height), LOG["k"])].reverse()
+    one, other = (
+        TASKS[name](LOG, count="k", weight="w"),
+        TASKS[name](repeated, weight=pl.col("w") / 7),
+    )
+    assert_frame_equal(one.worst_segments(COLUMNS, name), other.worst_segments(COLUMNS, name))
+    assert_frame_equal(one.gaps(by="age"), other.gaps(by="age"))
+
+
+def test_an_undefined_loss_harms_no_other_segment():
+    zero = LOG.filter(plan="pro", region="south")[0].with_columns(spend=0.0)
+    found = regression(pl.concat([LOG, zero])).worst_segments(COLUMNS, "mape")
+    assert found["segment"][0] == "plan=basic & region=north"
+    assert "region=south" not in found["segment"]
+
+
+def test_nothing_to_find():
+    perfect = LOG.with_columns(p="y", forecast=pl.col("spend") + 0.1)
+    for log in perfect, LOG[:20], LOG.clear():
+        assert binary(log).worst_segments(COLUMNS, "recall").is_empty()
+        assert regression(log).worst_segments(COLUMNS, "mae").is_empty()
+    assert binary(LOG.filter(plan="pro")).worst_segments("plan", "recall").is_empty()
+
+
+@pytest.mark.parametrize(
+    ("columns", "name", "options", "named"),
+    [
+        (COLUMNS, "mcc", {}, "proportion"),
+        (COLUMNS, "selection_rate", {}, "direction"),
+        (COLUMNS, "recall", {"depth": 0}, "depth"),
+        (COLUMNS, "recall", {"top": 0}, "top"),
+        ([], "recall", {}, "columns"),
+        (pl.col("age").alias("value"), "recall", {}, "alias"),
+    ],
+)
+def test_wrong_searches_are_refused_at_the_call(columns, name, options, named):
+    with pytest.raises(pe.EvalError, match=named):
+        binary(LOG.lazy()).worst_segments(columns, name, **options)
+
+
+def test_gaps_of_proportions_match_scipy():
+    found = binary(LOG).gaps("selection_rate", "recall", by="region")
+    assert found.columns == [
+        *["metric", "lowest", "highest", "gap", "ratio", "lowest_segment", "highest_segment"],
+        *["p_value", "segments_used", "segments_skipped"],
+    ]
+    for row, rows in zip(found.rows(), [LOG, LOG.filter("y")], strict=True):
+        table = rows.group_by("region").agg(
+            rate=pl.mean("p"), yes=pl.sum("p"), no=(~pl.col("p")).sum()
+        )
+        (worst, low, *_), _, (best, high, *_) = table.sort("rate").rows()
+        p_value = stats.chi2_contingency(table["yes", "no"].to_numpy(), False).pvalue
+        assert row[1:5] == pytest.approx((low, high, high - low, low / high))
+        assert row[5:7] == (f"region={worst or 'null'}", f"region={best or 'null'}")
+        assert row[7:] == pytest.approx((p_value, 3, 0))
+
+
+def test_gaps_of_means_with_equal_spread_are_the_analysis_of_variance():
+    errors = np.random.default_rng(0).normal(size=40) + np.array([[0], [0.2], [0.5]])
+    log = pl.DataFrame({"g": np.repeat([0, 1, 2], 40), "spend": 0, "forecast": errors.ravel()})
+    found = regression(log).gaps("bias", by="g")["p_value"].item()
+    assert found == pytest.approx(stats.f_oneway(*errors).pvalue)
+
+
+@pytest.mark.parametrize(
+    ("task", "names"), [(binary, ["f1", "mcc"]), (regression, ["rmse", "r2", "median_ae"])]
+)
+def test_gaps_tell_a_real_difference_from_noise(task, names):
+    assert task(LOG).gaps(names, by="region")["p_value"].max() < 0.01
+    # Four copies of the same rows, each with a few of them left out.
+    alike = pl.concat(LOG[20 * copy :].with_columns(copy=copy) for copy in range(4))
+    assert task(alike).gaps(names, by="copy")["p_value"].min() > 0.9
+
+
+def test_gaps_skip_by_the_metrics_denominator():
+    log = pl.DataFrame({"g": list("aaaabbbbc"), "y": [1, 1, 1, 0, 1, 0, 0, 0, None], "p": 1})
+    found = binary(log).gaps("recall", "accuracy", by="g", min_n=3)
+    assert found["segments_used", "segments_skipped"].rows() == [(1, 2), (2, 1)]
+    assert found["gap", "ratio", "p_value"].row(0) == (None, None, None)
+    for nothing in log, log.clear():
+        assert set(binary(nothing).gaps("recall", by="g").row(0)[1:8]) == {None}
+
+
+def test_gaps_between_identical_segments():
+    log = pl.DataFrame({"g": [0, 1] * 40, "y": 1, "p": 0})
+    assert binary(log).gaps("recall", by="g")["gap", "ratio", "p_value"].row(0) == (0, None, 1)
+    with pytest.raises(pe.EvalError, match="by="):
+        binary(log.lazy()).gaps("recall", by=[])
