@@ -1,0 +1,253 @@
+"""Summary files, and summarising logs file by file."""
+
+import json
+import multiprocessing
+import os
+import runpy
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from datetime import date
+from operator import methodcaller
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+from polars.testing import assert_frame_equal
+from sklearn import metrics as sk
+
+import polars_eval as pe
+
+STORED = Path(__file__).with_name("stored")
+MAKE = runpy.run_path(str(STORED / "make.py"))
+ROWS = MAKE["LOG"].drop_nulls("churn")
+
+
+def stored(kind, *names):
+    summary = pe.read_summary(STORED / f"{kind}-v1.parquet")
+    assert summary.metrics(by="region")[:, :3].rows() == [("north", 4, 1), (None, 4, 0)]
+    return summary, summary.metrics(names).select(names).row(0)
+
+
+def test_a_stored_binary_summary_still_opens():
+    summary, found = stored("binary", "f1", "roc_auc", "log_loss")
+    y, s = ROWS["churn"] == "yes", ROWS["p_churn"]
+    assert found == pytest.approx(
+        (sk.f1_score(y, s >= 0.5), sk.roc_auc_score(y, s), sk.log_loss(y, s))
+    )
+    assert summary.threshold_sweep(thresholds=[0.7]).row(0)[:5] == (0.7, 3, 1, 1, 3)
+
+
+def test_a_stored_multiclass_summary_still_opens():
+    _, found = stored("multiclass", "f1_macro", "roc_auc_macro", "log_loss")
+    y, scores = ROWS["plan"], ROWS["a", "b", "c"].to_numpy()
+    f1 = sk.f1_score(y, np.array(["a", "b", "c"])[scores.argmax(axis=1)], average="macro")
+    auc = sk.roc_auc_score(y, scores, multi_class="ovr")
+    assert found == pytest.approx((f1, auc, sk.log_loss(y, scores)))
+
+
+def test_a_stored_regression_summary_still_opens():
+    _, found = stored("regression", "mse", "mae", "r2")
+    expected = [
+        measure(ROWS["spend"], ROWS["forecast"], sample_weight=ROWS["weight"])
+        for measure in (sk.mean_squared_error, sk.mean_absolute_error, sk.r2_score)
+    ]
+    assert found == pytest.approx(expected)
+
+
+def test_stored_summaries_merge_with_new_ones():
+    for kind, fresh in MAKE["summaries"]().items():
+        merged = pe.read_summary(STORED / f"{kind}-v1.parquet") + fresh
+        assert merged.metrics().row(0)[:2] == (16, 2)
+
+
+def task(log):
+    return log.eval.binary("y", score="s")
+
+
+def generate(rows=600):
+    random = np.random.default_rng(0)
+    y = random.random(rows) < 0.4
+    return pl.DataFrame(
+        {
+            "day": pl.Series([date(2024, 1, d) for d in random.integers(1, 4, rows)]),
+            "region": pl.Series(["north", "south east", None]).gather(
+                random.integers(3, size=rows)
+            ),
+            "y": y,
+            "s": (0.3 * y + 0.7 * random.random(rows)).round(2),
+        }
+    )
+
+
+LOG, KEYS = generate(), ["day", "region"]
+
+
+@pytest.fixture
+def logs(tmp_path):
+    LOG.write_parquet(tmp_path / "logs", partition_by=KEYS)
+    return tmp_path / "logs"
+
+
+@pytest.fixture
+def file(tmp_path):
+    task(LOG).summarize(by="region").write(tmp_path / "summary.parquet")
+    return tmp_path / "summary.parquet"
+
+
+def assert_is_whole_log(summary, by=KEYS):
+    assert_frame_equal(summary.metrics(by=by).drop("roc_auc_error"), task(LOG).metrics(by=by))
+
+
+def test_the_file_is_plain_parquet_with_its_version_and_settings(file):
+    table = pq.read_table(file)
+    header = json.loads(pq.read_metadata(file).metadata[b"polars_eval"])
+    assert table["region"].to_pylist() == ["north", "south east", None]
+    assert (header["format"], header["settings"]["kind"]) == (1, "binary")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"positive": np.int64(1), "threshold": np.float32(0.5)},
+        {"positive": True, "threshold": float("inf")},
+        {"threshold": pl.DataFrame({"threshold": [0.4]})},
+        {"threshold": pl.col("s") * 0 + 0.3},
+    ],
+)
+def test_settings_survive_the_file(settings, tmp_path):
+    summary = LOG.eval.binary("y", score="s", **settings).summarize(thresholds=np.array([0.2, 0.4]))
+    summary.write(tmp_path / "s.parquet")
+    doubled = pe.read_summary(tmp_path / "s.parquet") + summary
+    assert_frame_equal(doubled.confusion_matrix(), summary.confusion_matrix() * 2)
+
+
+def test_an_enum_keeps_its_class_order_in_the_file(tmp_path):
+    log = pl.DataFrame({"y": ["low", "high"], "p": ["low", "low"]})
+    direct = log.cast(pl.Enum(["low", "mid", "high"])).eval.multiclass("y", "p")
+    direct.summarize().write(tmp_path / "s.parquet")
+    assert_frame_equal(pe.read_summary(tmp_path).confusion_matrix(), direct.confusion_matrix())
+
+
+def test_a_newer_version_is_refused_by_name(file):
+    header = json.loads(pl.read_parquet_metadata(file)["polars_eval"]) | {"format": 2}
+    pl.read_parquet(file.read_bytes()).write_parquet(
+        file, metadata={"polars_eval": json.dumps(header)}
+    )
+    with pytest.raises(pe.EvalError, match=r"summary\.parquet.*version 2"):
+        pe.read_summary(file)
+
+
+@pytest.mark.parametrize("header", [None, "not JSON", '{"format": 1}'])
+def test_a_foreign_file_is_refused_by_name(file, header):
+    LOG.write_parquet(file.with_name("log.parquet"), metadata=header and {"polars_eval": header})
+    with pytest.raises(pe.EvalError, match=r"log\.parquet"):
+        pe.read_summary(file.parent)
+
+
+def test_a_mismatched_summary_is_refused_by_name(file):
+    task(LOG).summarize(by="day").write(file.with_name("weekly.parquet"))
+    with pytest.raises(pe.EvalError, match=r"weekly\.parquet.*keys"):
+        pe.read_summary(file.parent / "*.parquet")
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 0.999])
+def test_a_truncated_summary_is_named(file, share):
+    os.truncate(file, int(share * file.stat().st_size))
+    with pytest.raises(pe.EvalError, match=r"summary\.parquet"):
+        pe.read_summary(file)
+
+
+def test_no_files_is_an_error(tmp_path):
+    for source in tmp_path, tmp_path / "*.parquet", []:
+        with pytest.raises(pe.EvalError, match="files"):
+            pe.read_summary(source)
+        with pytest.raises(pe.EvalError, match="files"):
+            pe.summarize_files(source, task)
+
+
+def test_an_interrupted_write_leaves_the_earlier_file(file, monkeypatch):
+    def interrupted(self, target, **_):
+        target.write(b"PAR1")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pl.DataFrame, "write_parquet", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        task(LOG[:5]).summarize().write(file)
+    assert list(file.parent.iterdir()) == [file]
+    assert_is_whole_log(pe.read_summary(file), "region")
+
+
+def test_a_writer_that_dies_leaves_nothing_that_is_read(file):
+    script = (
+        "import os, sys, polars_eval as pe; summary = pe.read_summary(sys.argv[1]);"
+        "os.fsync = lambda _: os._exit(9); (summary + summary).write(sys.argv[1])"
+    )
+    assert subprocess.run([sys.executable, "-c", script, file], check=False).returncode == 9
+    for source in file.parent, file.parent / "*":
+        assert_is_whole_log(pe.read_summary(source), "region")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        str,
+        lambda folder: f"{folder}/**/*.parquet",
+        lambda folder: folder / "**",
+        lambda folder: folder / "day=*",
+        lambda folder: list(folder.rglob("*.parquet")),
+        methodcaller("rglob", "*.parquet"),
+    ],
+)
+def test_hive_columns_are_kept_for_any_source(logs, source):
+    assert_is_whole_log(pe.summarize_files(source(logs), task, by=KEYS))
+
+
+def test_hive_columns_that_are_only_in_the_path(tmp_path):
+    for store, part in zip(["7", "7b", "08"], LOG.iter_slices(200), strict=True):
+        part.write_parquet(tmp_path / f"year=2024/store={store}/part.parquet", mkdir=True)
+    (tmp_path / "_SUCCESS").touch()
+    found = pe.summarize_files(tmp_path, task, by=["year", "store"]).metrics(by=["year", "store"])
+    assert found[:, :3].rows() == [(2024, "08", 200), (2024, "7", 200), (2024, "7b", 200)]
+
+
+def test_many_small_files_on_threads(tmp_path):
+    for index, part in enumerate([LOG.clear(), *LOG.iter_slices(7)]):
+        part.write_parquet(tmp_path / f"[{index}].parquet")
+    with ThreadPoolExecutor(2) as pool:
+        assert_is_whole_log(pe.summarize_files(tmp_path, task, by=KEYS, executor=pool))
+
+
+def test_processes(logs):
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        by = [pl.col("day"), "region"]
+        assert_is_whole_log(pe.summarize_files(logs, task, by=by, executor=pool))
+        with pytest.raises(pl.exceptions.ColumnNotFoundError, match="plan"):
+            pe.summarize_files(logs, task, by="plan", executor=pool)
+
+
+@pytest.mark.parametrize("threads", [False, True])
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_truncated_log_is_named(logs, threads, share):
+    path = sorted(logs.rglob("*.parquet"))[4].with_name("cut.parquet")
+    LOG.write_parquet(path)
+    os.truncate(path, int(share * path.stat().st_size))
+    with ThreadPoolExecutor(2) as pool, pytest.raises(pe.EvalError, match=r"cut\.parquet"):
+        pe.summarize_files(logs, task, executor=pool if threads else None)
+
+
+def test_bad_values_name_their_file(tmp_path):
+    LOG.write_parquet(tmp_path / "good.parquet")
+    LOG.with_columns(y=pl.int_range(pl.len()) % 3).write_parquet(tmp_path / "odd.parquet")
+    with pytest.raises(pe.EvalError, match=r"odd\.parquet"):
+        pe.summarize_files(tmp_path, task)
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_progress_shows_only_on_a_terminal(logs, terminal, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    pe.summarize_files(logs, task)
+    shown = capsys.readouterr().err
+    assert "9/9" in shown if terminal else not shown
