@@ -10,6 +10,7 @@ from polars_eval.charts.segments import SEGMENT, Segments, largest_classes
 from polars_eval.charts.style import Chart, text_tip
 from polars_eval.charts.subject import Subject
 from polars_eval.charts.wording import UNDEFINED, count_text, share_text, value_text
+from polars_eval.inputs.labels import is_positive
 from polars_eval.inputs.segments import By
 
 MOST_CLASSES = 20
@@ -30,9 +31,9 @@ def confusion_matrix(subject: Subject, by: By) -> Chart:
     subject.require("confusion_matrix", "binary", "multiclass")
     settings = subject.settings
     segments = Segments.largest(subject, subject.keys(by), style.MOST_PANELS)
-    notes = ["Percentages are of the actual class.", *segments.notes]
+    notes = ["Shaded by share of the actual class.", *segments.notes]
     if settings.kind == "binary":
-        names, cells = _binary_names(settings.positive), _binary_cells(segments)
+        names, cells = _binary_names(subject), _binary_cells(segments)
     else:
         most = MOST_CLASSES_IN_PANELS if segments.keyed else MOST_CLASSES
         classes, cut = largest_classes(subject.ask("one_vs_all", "support"), most)
@@ -44,15 +45,20 @@ def confusion_matrix(subject: Subject, by: By) -> Chart:
     side = max(
         style.PANEL_SIDE - 40 if segments.keyed else style.SIDE, len(names) * (6 * longest + 8)
     )
-    actual = f"Actual {settings.names['actual']}"
+    actual = f"Actual ({settings.names['actual']})"
     panels = [_heat_map(segment.of(cells), names, actual, side) for segment in segments]
     return segments.arranged(panels, "Confusion matrix", notes)
 
 
-def _binary_names(positive: object) -> list[str]:
-    if positive is None:
+def _binary_names(subject: Subject) -> list[str]:
+    """The positive label and the other one. Data with one class only may not name both."""
+    found, positive = subject.labels(), subject.settings.positive
+    flag = is_positive(pl.col("actual"), found.dtype, positive)
+    yes, no = (found.to_frame().filter(side)["actual"].first() for side in (flag, ~flag))
+    if positive is None and (yes is None or no is None):
         return ["positive", "negative"]
-    return [value_text(positive), f"not {value_text(positive)}"]
+    name = value_text(positive if yes is None else yes)
+    return [name, f"not {name}" if no is None else value_text(no)]
 
 
 def _binary_cells(segments: Segments) -> pl.DataFrame:
@@ -112,9 +118,7 @@ def _heat_map(cells: pl.DataFrame, names: list[str], actual: str, side: int) -> 
             text_tip("percent", "Share of actual class"),
         ],
     )
-    shade = alt.Fill("share:Q", legend=None).scale(
-        domain=[0, 1], range=["#f4f8fc", "#08519c"], interpolate="lab"
-    )
+    shade = alt.Fill("share:Q", legend=None).scale(domain=[0, 1], range=["#f4f8fc", "#005a8e"])
     ink = alt.when(alt.datum.share > 0.6).then(alt.value("white")).otherwise(alt.value("#1a1d21"))
     words, roomy = base.encode(color=ink), cell >= ROOMY_CELL
     layers = [

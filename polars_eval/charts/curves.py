@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import altair as alt
 import polars as pl
@@ -63,7 +64,7 @@ def pr(subject: Subject, by: By) -> Chart:
         )
         tips = [THRESHOLD, tip("recall", "Recall"), tip("precision", "Precision")]
         # Steps enclose the average precision; straight lines between the points overstate it.
-        return [_path(curve, "step-before"), chance, _hover(curve, tips)]
+        return [_path(curve, interpolate="step-before"), chance, _hover(curve, tips)]
 
     points = lines.table(tabulate)
     areas = lines.table(lambda s: s.ask("metrics", "average_precision", "prevalence"))
@@ -74,15 +75,19 @@ def pr(subject: Subject, by: By) -> Chart:
 def calibration(subject: Subject, by: By, bins: Thresholds, strategy: Strategy) -> Chart:
     lines = Lines.of(subject, "calibration", by)
     points = lines.table(lambda segments: segments.ask("calibration", bins, strategy))
-    sizes = alt.Scale(domain=[0, max(points["n"], default=1)], range=[12, 360])
+    highest = max([*points["mean_score"], *points["observed_rate"]], default=1)
+    top = 1.1 * highest if 0 < highest < style.RARE else 1
+    largest = max(points["n"], default=1)
+    sizes = alt.Scale(domain=[0, largest], range=[16, 400])
+    samples = sorted({max(int(float(f"{largest / part:.1g}")), 1) for part in (50, 5, 1.5)})
     legend = alt.Legend(
-        title="Rows in bin", format="~s", tickCount=3, tickMinStep=1, symbolFillColor=style.MUTED
+        title="Rows in bin", values=samples, format=",d", symbolFillColor=style.MUTED
     )
 
     def draw(base: alt.Chart) -> list[alt.Chart]:
         curve = base.encode(
-            alt.X("mean_score:Q", **unit_axis("Mean score")),
-            alt.Y("observed_rate:Q", **unit_axis("Observed rate")),
+            alt.X("mean_score:Q", **unit_axis("Mean score", top)),
+            alt.Y("observed_rate:Q", **unit_axis("Observed rate", top)),
         )
         tips = [
             NAME,
@@ -95,7 +100,7 @@ def calibration(subject: Subject, by: By, bins: Thresholds, strategy: Strategy) 
         dots = curve.mark_circle(opacity=0.75).encode(
             size=alt.Size("n:Q", scale=sizes, legend=legend), tooltip=tips
         )
-        return [style.reference(x=0, y=0, x2=1, y2=1), _path(curve), dots]
+        return [style.reference(x=0, y=0, x2=top, y2=top), _path(curve, strokeWidth=1), dots]
 
     return Figure(lines, points, draw).chart(
         "Calibration", "Below the dashes, scores are too high."
@@ -136,8 +141,8 @@ def lift(subject: Subject, by: By, bins: int) -> Chart:
     return Figure(lines, points, draw).chart("Lift", "The dashed line is chance.")
 
 
-def _path(curve: alt.Chart, interpolate: str = "linear") -> alt.Chart:
-    line = curve.mark_line(interpolate=interpolate, strokeJoin="round")  # type: ignore[arg-type]
+def _path(curve: alt.Chart, **options: Any) -> alt.Chart:
+    line = curve.mark_line(strokeJoin="round", **options)
     path: alt.Chart = line.transform_window(place="row_number()").encode(order="place:Q")
     return path
 

@@ -19,6 +19,7 @@ from polars_eval.errors import EvalError
 from polars_eval.inputs.rows import RegressionRows
 from polars_eval.inputs.segments import By
 
+LINE_COLOR = "#ff6f3c"
 MOST_BINS = 56
 TAIL = 0.005
 """The axes reach half their span beyond this quantile at most, so outliers can't flatten them."""
@@ -31,7 +32,7 @@ def predicted_vs_actual(subject: Subject, by: By) -> Chart:
     x = _Bins.over("predicted", f"Predicted ({names['predicted']})", *ends)
     y = _Bins.over("actual", f"Actual ({names['actual']})", *ends)
     low, high = x.domain
-    line = style.reference(x=low, y=low, x2=high, y2=high)
+    line = style.reference(LINE_COLOR, x=low, y=low, x2=high, y2=high)
     return _chart(
         segments, points, x, y, line, "Predicted and actual", {"rmse": "RMSE", "r2": "R²"}
     )
@@ -42,7 +43,7 @@ def residuals(subject: Subject, by: By) -> Chart:
     title = f"Predicted ({subject.settings.names['predicted']})"
     x = _Bins.over("predicted", title, *_extent(points, "predicted"))
     y = _Bins.over("error", "Predicted − actual", 0, *_extent(points, "error"))
-    line = style.reference(y=0)
+    line = style.reference(LINE_COLOR, y=0)
     return _chart(segments, points, x, y, line, "Residuals", {"bias": "bias", "mae": "MAE"})
 
 
@@ -142,8 +143,7 @@ def _chart(
     scale = alt.Scale(
         type="log",
         domain=[lightest, max([2 * lightest, *cells["mass"]])],
-        scheme="viridis",
-        reverse=True,
+        scheme=alt.SchemeParams("viridis", extent=[0.85, 0]),
     )
     heat = (
         alt.Chart()

@@ -14,7 +14,7 @@ from polars_eval.charts.periods import Periods, is_time
 from polars_eval.charts.segments import PERIOD, SEGMENT, Segments
 from polars_eval.charts.style import Chart, text_tip, tip
 from polars_eval.charts.subject import Subject
-from polars_eval.charts.wording import UNDEFINED, number_text, rows_text
+from polars_eval.charts.wording import UNDEFINED, meaning_text, number_text, rows_text
 from polars_eval.errors import EvalError
 from polars_eval.inference.intervals import CI, Confidence
 from polars_eval.inputs.labels import is_text
@@ -85,7 +85,7 @@ class Estimate:
             base.transform_filter("!isValid(datum.value)").mark_text(
                 text=UNDEFINED, x=6, align="left", color=style.MUTED, fontStyle="italic"
             ),
-            base.mark_text(x=style.SIDE + 8, align="left", color=style.MUTED, fontSize=10).encode(
+            base.mark_text(x="width", dx=8, align="left", color=style.MUTED, fontSize=10).encode(
                 text="rows:N"
             ),
         ]
@@ -115,10 +115,12 @@ class Estimate:
         tips = [text_tip("name", "Segment"), text_tip("period", "Period"), *TIPS]
         dot = 24 if table[PERIOD].n_unique() <= 60 else 6
         layers = [
-            base.mark_area(opacity=0.15).encode(alt.Y("low:Q", **y), y2="high:Q"),
             line.mark_line(strokeWidth=1.5, strokeJoin="round"),
             line.mark_circle(size=dot, opacity=1).encode(tooltip=tips),
         ]
+        if values["low"].count():
+            band = base.mark_area(opacity=0.36 / max(len(names), 2))
+            layers.insert(0, band.encode(alt.Y("low:Q", **y), y2="high:Q"))
         notes = [*self._notes(values, "Bands"), *periods.notes, *segments.notes]
         if left_out := int(undated["n"].sum()):
             notes.append(f"Not shown, for lack of a time: {rows_text(left_out)}.")
@@ -150,7 +152,7 @@ class Estimate:
         return any(part in (*COUNTS, *request.ROW_COUNTS.values()) for part in parts)
 
     def _notes(self, values: pl.DataFrame, marks: str) -> list[str]:
-        notes = [self.metric.meaning] if self.metric.meaning else []
+        notes = [meaning_text(self.metric)] if self.metric.meaning else []
         if self.ci is not None and values["low"].count():
             notes.append(f"{marks} are {100 * Confidence.of(self.ci).level:g}% intervals.")
         return notes

@@ -12,7 +12,7 @@ from polars_eval.charts import style
 from polars_eval.charts.lines import CLASS, Lines
 from polars_eval.charts.segments import SEGMENT, Segment
 from polars_eval.charts.style import Chart
-from polars_eval.charts.wording import number_text, rows_text
+from polars_eval.charts.wording import UNDEFINED, joined, number_text, rows_text
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,8 @@ class Figure:
             return style.titled(whole, title, notes)
 
         def by_class(segment: Segment, side: int) -> alt.LayerChart:
-            own, actual = (
-                pl.col(SEGMENT) == segment.number,
-                segments.subject.settings.names["actual"],
-            )
+            own = pl.col(SEGMENT) == segment.number
+            actual = segments.subject.settings.names["actual"]
             return self._panel(own, CLASS, classes["name"].to_list(), actual, side)
 
         if not segments.keyed:
@@ -64,15 +62,9 @@ class Figure:
         points = self.points.filter(own).rename({color: "line"}).drop(SEGMENT, CLASS, strict=False)
         about = self._about(own, color, names, points["line"])
         lookup = alt.LookupData(style.embedded(about), "line", about.drop("line").columns)
-        base = (
-            alt.Chart()
-            .transform_lookup("line", lookup)
-            .encode(
-                style.colors(
-                    about["name"].to_list(), title or None, legend=bool(title or self.legend)
-                )
-            )
-        )
+        legend = bool(title or self.legend)
+        colors = style.colors(about["name"].to_list(), title or None, legend=legend)
+        base = alt.Chart().transform_lookup("line", lookup).encode(colors)
         nothing = [style.remark("Undefined for these rows")] if points.is_empty() else []
         layers = style.layered(*self.draw(base), *nothing, width=side)
         return layers.properties(data=style.embedded(points))
@@ -82,13 +74,12 @@ class Figure:
         counts = [int((drawn == line).sum()) for line in range(len(names))]
         about = pl.DataFrame({"points": counts}).with_row_index("line")
         if self.legend is None:
-            details = ["" if count else " (undefined)" for count in counts]
+            names = [n if c else f"{n} ({UNDEFINED})" for n, c in zip(names, counts, strict=True)]
         else:
             metrics = self.legend.table.filter(own).rename({color: "line"})
             metrics = metrics.drop(SEGMENT, CLASS, strict=False)
             about = about.join(metrics, "line", "left", maintain_order="left")
-            details = [
-                f" ({self.legend.label} {number_text(v)})" for v in about[self.legend.metric]
-            ]
-        full = [name + detail for name, detail in zip(names, details, strict=True)]
-        return about.with_columns(name=pl.Series(full, dtype=pl.String))
+            # The number comes first, since a legend cuts off the end of a long name.
+            values = [f"{self.legend.label} {number_text(v)}" for v in about[self.legend.metric]]
+            names = list(map(joined, zip(values, names, strict=True)))
+        return about.with_columns(name=pl.Series(names, dtype=pl.String))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 import altair as alt
 import polars as pl
@@ -61,8 +62,17 @@ class Periods:
 
     def channel(self, periods: pl.Series) -> alt.X:
         if is_time(periods.dtype):
-            axis = style.axis(self.name, tickCount=max(min(periods.n_unique() - 1, 7), 1))
+            ticks = max(min(periods.n_unique() - 1, 5), 1)
+            axis = style.axis(self.name, tickCount=ticks, format=_time_format(periods))
             return alt.X("time:T", axis=axis, scale=alt.Scale(type="utc", padding=8))
         in_order = [value_text(period) for period in periods.unique().sort()]
         axis = style.axis(self.name, labelAngle=0, labelOverlap=True, labelSeparation=6)
         return alt.X("period:O", axis=axis, scale=alt.Scale(domain=in_order))
+
+
+def _time_format(periods: pl.Series) -> str:
+    """Vega's own labels, such as "Fri 02", leave the month and the year open."""
+    span: Any = periods.sort().diff().sum()
+    if periods.dtype == pl.Date or span >= timedelta(days=5):
+        return "%Y-%m-%d"
+    return "%b %d %H:%M" if span >= timedelta(minutes=5) else "%H:%M:%S"

@@ -92,7 +92,8 @@ def _template() -> jinja2.Template:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {
-        "number": wording.number_text,
+        "estimate": wording.estimate_texts,
+        "meaning": wording.meaning_text,
         "count": wording.count_text,
         "share": wording.share_text,
         "rows": wording.rows_text,

@@ -29,6 +29,9 @@ PANEL_COLUMNS = 3
 LABEL_WIDTH = 280
 CHARACTER_WIDTH = 5.2
 
+RARE = 0.25
+"""An axis of probabilities zooms in where all of them are below this."""
+
 
 def embedded(table: pl.DataFrame) -> Any:
     """Inline data, which Altair's row limit leaves alone. Thresholds keep every digit."""
@@ -51,9 +54,9 @@ def axis(title: str | None, **options: Any) -> alt.Axis:
     return alt.Axis(title=title, gridColor=GRID, labelLimit=LABEL_WIDTH, **options)
 
 
-def unit_axis(title: str) -> dict[str, Any]:
-    """The options of a position channel that runs from 0 to 1."""
-    return {"axis": axis(title, tickCount=5), "scale": alt.Scale(domain=[0, 1])}
+def unit_axis(title: str, top: float = 1) -> dict[str, Any]:
+    """The options of a position channel that runs from 0 to `top`."""
+    return {"axis": axis(title, tickCount=5), "scale": alt.Scale(domain=[0, top])}
 
 
 def colors(names: Sequence[str], title: str | None, *, legend: bool = True) -> alt.Color:
@@ -77,10 +80,10 @@ def text_tip(field: str, title: str) -> alt.Tooltip:
     return alt.Tooltip(f"{field}:N", title=title)
 
 
-def reference(**position: float) -> alt.Chart:
+def reference(color: str = MUTED, **position: float) -> alt.Chart:
     """A dashed line, at one `x` or `y`, or from (`x`, `y`) to (`x2`, `y2`)."""
     ends: dict[str, Any] = {channel: alt.datum(value) for channel, value in position.items()}
-    line: alt.Chart = _single().mark_rule(color=MUTED, strokeDash=[4, 4], clip=True).encode(**ends)
+    line: alt.Chart = _single().mark_rule(color=color, strokeDash=[4, 4], clip=True).encode(**ends)
     return line
 
 
@@ -101,9 +104,14 @@ def layered(*layers: Any, width: int, height: int | None = None) -> alt.LayerCha
 def heading(text: str, notes: Sequence[str], width: int) -> alt.TitleParams:
     lines = textwrap.wrap(" ".join(notes), int(max(width, SIDE) / CHARACTER_WIDTH))
     return alt.TitleParams(
-        text, subtitle=lines, anchor="start", fontSize=15, subtitleColor=MUTED,
-        subtitleFontSize=11, offset=10,
-    )  # fmt: skip
+        text,
+        subtitle=lines,
+        anchor="start",
+        fontSize=15,
+        subtitleColor=MUTED,
+        subtitleFontSize=11,
+        offset=10,
+    )
 
 
 def titled(chart: alt.LayerChart, text: str, notes: Sequence[str]) -> alt.LayerChart:
@@ -112,9 +120,14 @@ def titled(chart: alt.LayerChart, text: str, notes: Sequence[str]) -> alt.LayerC
 
 def panel(chart: alt.LayerChart, name: str, detail: str) -> alt.LayerChart:
     title = alt.TitleParams(
-        name, subtitle=detail, fontSize=12, subtitleFontSize=10, subtitleColor=MUTED,
-        frame="group", limit=chart.width + 40,
-    )  # fmt: skip
+        name,
+        subtitle=detail,
+        fontSize=12,
+        subtitleFontSize=10,
+        subtitleColor=MUTED,
+        frame="group",
+        limit=chart.width + 40,
+    )
     return chart.properties(title=title)
 
 

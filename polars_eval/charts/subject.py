@@ -12,6 +12,7 @@ from polars_eval.inputs.rows import Rows
 from polars_eval.inputs.segments import By, resolve_keys
 from polars_eval.inputs.spec import Kind, Settings
 from polars_eval.state import plans
+from polars_eval.state.cells import CELLS, mass_of
 from polars_eval.summaries.summary import Summary
 
 ROLE = "chart role "
@@ -58,6 +59,16 @@ class Subject:
     def dtype(self, key: pl.Expr) -> pl.DataType:
         return self.frame.select(key).collect_schema().dtypes()[0]
 
+    def labels(self) -> pl.Series:
+        """The distinct values of `actual` on the rows that take part."""
+        if self.has_rows:
+            frame, rows = self.rows()
+            found = frame.filter(rows.live).select("actual")
+        else:
+            cells = self.source._reduced.tables[CELLS]
+            found = cells.lazy().filter(pl.col(mass_of(cells)) > 0).select("actual")
+        return found.unique().collect().to_series()
+
     def narrowed(self, keys: dict[str, pl.Expr], keep: pl.Expr) -> Subject:
         """The task with `keys` as columns, on the rows where `keep` holds of them.
 
@@ -86,9 +97,11 @@ class Subject:
         score = f"scores {names.get(f'score {index}') or names['scores']}"
         amounts = {role: role for role in ("weight", "count") if role in names}
         data = staged(frame, rows).select(
-            *keys, *amounts, pl.when(rows.complete).then(column.positive).alias("actual"),
+            *keys,
+            *amounts,
+            pl.when(rows.complete).then(column.positive).alias("actual"),
             column.score.alias(score),
-        )  # fmt: skip
+        )
         own: Any = self._like_own(data)
         return Subject(own.eval.binary("actual", score=score, **amounts))
 

@@ -15,6 +15,7 @@ from polars_eval.charts.style import Chart, tip
 from polars_eval.charts.subject import Subject
 from polars_eval.charts.wording import joined, rows_text
 from polars_eval.errors import EvalError
+from polars_eval.inputs.arguments import as_list
 from polars_eval.inputs.rows import OVERSHOOT
 from polars_eval.inputs.segments import By
 from polars_eval.inputs.thresholds import DEFAULT_THRESHOLD
@@ -29,7 +30,8 @@ STEPS_IN_A_CHART = 1200
 
 def threshold_sweep(subject: Subject, by: By, asked: Asked) -> Chart:
     lines = Lines.of(subject, "threshold_sweep", by, MOST_SEGMENTS_OF_CLASSES)
-    metrics = count_metrics(subject.settings, "plot.threshold_sweep", [asked], DEFAULT_METRICS)
+    asked = as_list(asked) or DEFAULT_METRICS
+    metrics = count_metrics(subject.settings, "plot.threshold_sweep", asked, ())
     names = [metric.name for metric in metrics]
     if len(names) > len(style.COLORS):
         raise EvalError(
@@ -40,7 +42,7 @@ def threshold_sweep(subject: Subject, by: By, asked: Asked) -> Chart:
 
     def tabulate(own: Segments) -> pl.DataFrame:
         grid = _thresholds(own.subject, steps, list(current.values())) if subject.has_rows else None
-        return own.ask("threshold_sweep", asked or DEFAULT_METRICS, thresholds=grid)
+        return own.ask("threshold_sweep", asked, thresholds=grid)
 
     table = lines.table(tabulate).filter(pl.col("threshold").is_finite())
     values = [table[name].cast(pl.Float64).alias(f"m{i}") for i, name in enumerate(names)]
@@ -57,6 +59,8 @@ def threshold_sweep(subject: Subject, by: By, asked: Asked) -> Chart:
     title, notes = segments.heading("Threshold sweep"), [f"{segments.size}.", *lines.notes]
     if "threshold" in subject.settings.names and len(current) < len(segments.shown):
         notes.append("A threshold that varies between rows is not marked.")
+    if beyond := [value for value in current.values() if not span[0] <= value <= span[1]]:
+        notes.append(f"The threshold {beyond[0]:.4g} lies beyond the axis.")
     if lines.classes is None and not segments.keyed:
         return style.titled(draw(segments.shown[0], 0, style.SIDE), title, notes)
     classes = [""] if lines.classes is None else lines.classes["name"].to_list()
@@ -104,7 +108,8 @@ def _thresholds(subject: Subject, steps: int, marked: Sequence[float]) -> list[f
     scores = frame.filter(rows.live & score.is_finite()).select(score).collect().to_series()
     quantiles = [] if scores.is_empty() else np.quantile(scores, levels, method="nearest").tolist()
     low, high = min(quantiles, default=0.0), max(quantiles, default=1.0)
-    low, high = (0.0, 1.0) if _within_unit(low, high) else (low, high)
+    if _within_unit(low, high):
+        low, high = 0.0, high if 0 < high < style.RARE else 1.0
     even = pl.Series(low + (high - low) * levels).round_sig_figs(12)
     return [*even, *quantiles, *marked]
 
@@ -139,11 +144,19 @@ def _panel(
         curve.mark_circle(opacity=0).encode(tooltip=tips),
     ]
     if current is not None and span[0] <= current <= span[1]:
-        on_left = current > sum(span) / 2
-        rule = style.reference(x=current)
-        label = rule.mark_text(
-            text=f"threshold {current:.4g}", color=style.MUTED, fontSize=10, y=side - 8,
-            align="right" if on_left else "left", dx=-4 if on_left else 4,
-        )  # fmt: skip
-        layers += [rule, label]
+        layers += _marker(current, on_left=current > sum(span) / 2)
     return style.layered(*layers, width=side)
+
+
+def _marker(threshold: float, *, on_left: bool) -> list[alt.Chart]:
+    rule = style.reference(x=threshold)
+    label = rule.mark_text(
+        text=f"threshold {threshold:.4g}",
+        color=style.MUTED,
+        fontSize=10,
+        align="right" if on_left else "left",
+        dx=-4 if on_left else 4,
+        y="height",
+        dy=-8,
+    )
+    return [rule, label]

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import polars as pl
 
+from polars_eval.metrics.metric import Metric
+
 UNDEFINED = "undefined"
+
+# Vega fails to group by a name that every JavaScript object has. An invisible character mends it.
+JAVASCRIPT_NAME = re.compile(
+    r"__\w+__|constructor|hasOwnProperty|isPrototypeOf|propertyIsEnumerable"
+    r"|to(Locale)?String|valueOf"
+)
 
 
 def value_text(value: object) -> str:
@@ -30,20 +40,34 @@ def row_texts(keys: pl.DataFrame) -> list[str]:
     texts = []
     for row in keys.iter_rows():
         text = joined(map(value_text, row))
+        if JAVASCRIPT_NAME.fullmatch(text):
+            text += "\N{WORD JOINER}"
         seen[text] += 1
         texts.append(text if seen[text] == 1 else f"{text} ({seen[text]})")
     return texts
 
 
-def number_text(value: float | None) -> str:
+def number_text(value: float | None, extra_digits: int = 0) -> str:
     """Three decimals at everyday sizes, and three significant digits or more at any size."""
     if value is None:
         return UNDEFINED
     if isinstance(value, int) or 1000 <= abs(value) < 1e12:
-        return f"{value:,.0f}"
-    if value == 0 or 0.01 <= abs(value) < 1000:
-        return f"{value:.3f}"
-    return f"{value:.3g}"
+        return f"{value:,.{extra_digits}f}"
+    style = "f" if value == 0 or 0.01 <= abs(value) < 1000 else "g"
+    return f"{value:.{3 + extra_digits}{style}}"
+
+
+def estimate_texts(row: Mapping[str, Any], name: str) -> tuple[str, str]:
+    """A metric and its interval, with as many digits as it takes to tell the ends apart."""
+    value, low, high = (row[name + end] for end in ("", "_low", "_high"))
+    if low is None or high is None:
+        return number_text(value), ""
+    extra = next((e for e in range(4) if number_text(low, e) != number_text(high, e)), 0)
+    return number_text(value, extra), f"{number_text(low, extra)} to {number_text(high, extra)}"
+
+
+def meaning_text(metric: Metric) -> str:
+    return metric.meaning.replace("`", "")
 
 
 def count_text(count: float) -> str:
