@@ -1,0 +1,46 @@
+"""Draw the pictures in this folder from generated data.
+
+Usage: pip install pillow; python docs/images/make.py
+"""
+
+import io
+import runpy
+from pathlib import Path
+
+import altair as alt
+import numpy as np
+import polars as pl
+from PIL import Image
+
+import polars_eval as pe
+
+HERE = Path(__file__).resolve().parent
+
+log = runpy.run_path(str(HERE.parents[1] / "examples" / "report.py"))["churn_log"]()
+churn = pe.Eval(log).binary("churn", score="p_churn", positive="yes", threshold=0.25).plot
+
+random = np.random.default_rng(0)
+estimate = random.gamma(9, 4, 200_000)
+trips = pl.DataFrame({"eta": estimate, "minutes": estimate * random.lognormal(0, 0.15, 200_000)})
+delivery = pe.Eval(trips).regression("minutes", "eta").plot
+
+recall = churn.metric("recall", "region")
+recall.title.subtitle = "Bars are 95% intervals. Dashed is all the data."
+
+PICTURES = {
+    "overview": [
+        churn.roc("region"),
+        recall.properties(width=260, height=320),
+        churn.confusion_matrix(),
+    ],
+    "scores": [churn.pr("region"), churn.calibration("region"), churn.threshold_sweep()],
+    "regression": [delivery.predicted_vs_actual(), delivery.residuals()],
+    "trend": [churn.metric("roc_auc", pl.col("ts").dt.truncate("1w").alias("week"))],
+}
+
+for name, charts in PICTURES.items():
+    row = alt.hconcat(*charts, spacing=36, padding=16)
+    row = row.resolve_scale(color="independent", fill="independent", size="independent")
+    row.save(png := io.BytesIO(), format="png", scale_factor=1.5)
+    few_colors = Image.open(png).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
+    few_colors.save(HERE / f"{name}.png", optimize=True)
