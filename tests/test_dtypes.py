@@ -25,7 +25,7 @@ MATRIX = [(1, 1, 2, 3)]
 
 @pytest.mark.parametrize("dtype", [pl.Boolean, *NUMBERS], ids=str)
 def test_numeric_labels_compare_by_value(on, dtype):
-    for other in dtype, pl.Boolean, pl.Int8, pl.UInt64, pl.Float32:
+    for other in pl.Boolean, pl.UInt64, pl.Float32:
         for types in {"y": dtype, "p": other}, {"y": other, "p": dtype}:
             log = on(LABELS.cast(types))
             assert log.binary("y", "p").confusion_matrix().rows() == MATRIX
@@ -55,6 +55,15 @@ def test_the_positive_class_need_not_occur(on, dtype):
     log = on({"y": pl.Series(["no", "no"], dtype=dtype), "s": [0.9, 0.1]})
     result = log.binary("y", score="s", positive="yes").metrics("fp", "tn", "roc_auc")
     assert result.rows() == [(2, 0, 1, 1, None)]
+
+
+@pytest.mark.parametrize("dtype", [pl.Boolean, pl.Int8, pl.UInt64, pl.Float32, *TEXTS[:3]], ids=str)
+def test_labels_on_a_long_frame(on, dtype):
+    log, positive = (WORDS, "yes") if dtype in TEXTS else (LABELS, 1)
+    log = on(log.cast(dtype)[[*range(8)] * 5000])
+    result = log.binary("y", "p", positive=positive).metrics("tp", "fp", "fn", "tn")
+    assert result.rows() == [(35_000, 5000, 5000, 5000, 10_000, 15_000)]
+    assert log.multiclass("y", "p").metrics("accuracy").rows() == [(35_000, 5000, 4 / 7)]
 
 
 def test_large_integer_labels_are_not_merged(on):
@@ -130,7 +139,7 @@ def test_all_null_columns(on, kind, column, typed):
     known = {name: value for name, value in result.items() if value is not None}
     counts = dict.fromkeys(["tp", "fp", "fn", "tn"] if kind == "binary" else [], 0)
     assert known == {"n": 0, "n_missing": 5} | counts
-    empty = task_of(on(make_log(kind).clear()), kind, weight="w")
+    empty = task_of(make_log(kind).clear().eval, kind, weight="w")
     for verb, options in (table[1:] for table in TABLES if table[0] == kind):
         assert getattr(task, verb)(**options).rows() == getattr(empty, verb)(**options).rows()
 

@@ -214,11 +214,13 @@ def test_each_group_has_its_own_classes():
     assert result.select("g", "class_label", "tp").rows() == [(0, "a", 1), (0, "b", 0), (1, "A", 1)]
 
 
+@pytest.mark.parametrize("rows", [4, 240_000])
 @pytest.mark.parametrize("metric", ["recall", "roc_auc"])
-def test_the_label_rules_apply_to_each_group(metric):
-    log = pl.DataFrame({"g": [0, 0, 1, 1], "y": [1, 0, 1, -1], "s": [0.9, 0.1, 0.9, 0.1]})
+def test_the_label_rules_apply_to_each_group(metric, rows):
+    y = np.resize([1, 0, 1, -1], rows)
+    log = pl.DataFrame({"g": np.arange(rows) // 2 % 100, "y": y, "s": (y == 1) * 0.9})
     value = expression_of("binary").metrics(metric)
-    assert log.group_by("g").agg(value)[metric].to_list() == [1, 1]
+    assert set(log.group_by("g").agg(value)[metric]) == {1}
     with pytest.raises(pe.EvalError, match="more than two"):
         log.select(value)
 
