@@ -229,14 +229,14 @@ def test_the_sweep_marks_the_threshold_in_use():
 def test_rare_events_zoom_in():
     task = binary(LOG.with_columns(pl.col("s") / 100, y=pl.int_range(pl.len()) % 100 == 0))
     sweep = task.plot.threshold_sweep()
-    assert table(sweep.layer[0])["threshold"].max() < 0.01
+    assert table(sweep)["threshold"].max() < 0.01
     assert "threshold 0.5 lies beyond the axis" in notes(sweep)
     assert "1.0" not in texts(task.plot.calibration())
 
 
 def test_the_sweep_draws_the_verbs_values():
     profit = (pl.col("tp") - 2 * pl.col("fp")).alias("pro.fit")
-    drawn = table(binary().plot.threshold_sweep(metrics=profit).layer[0])
+    drawn = table(binary().plot.threshold_sweep(metrics=profit))
     expected = binary().threshold_sweep(profit, thresholds=drawn["threshold"])
     assert drawn["m0"].to_list() == expected["pro.fit"].to_list()
 

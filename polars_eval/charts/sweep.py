@@ -125,7 +125,7 @@ def _panel(
     fields = table.drop("threshold").columns
     legend = style.embedded(pl.DataFrame({"key": fields, "name": names}))
     curve = (
-        alt.Chart(style.embedded(table))
+        alt.Chart()
         .transform_fold([*fields])
         .transform_lookup("key", alt.LookupData(legend, "key", ["name"]))
         .encode(
@@ -145,7 +145,7 @@ def _panel(
     ]
     if current is not None and span[0] <= current <= span[1]:
         layers += _marker(current, on_left=current > sum(span) / 2)
-    return style.layered(*layers, width=side)
+    return style.layered(*layers, width=side).properties(data=style.embedded(table))
 
 
 def _marker(threshold: float, *, on_left: bool) -> list[alt.Chart]:
