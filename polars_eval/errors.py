@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Collection, Iterable
 from itertools import islice
 
@@ -45,6 +47,12 @@ def listing(values: Iterable[object], most: int = 8) -> str:
     """The first few values as Python would print them, so that stray spaces show."""
     shown = [repr(value) for value in islice(values, most + 1)]
     return ", ".join(shown if len(shown) <= most else [*shown[:most], "..."])
+
+
+def as_code(name: str) -> str:
+    """A column as the user would type it in a fix. For an expression's text, its first column."""
+    inner = re.search(r'col\("(.*?)"\)', name)
+    return f"pl.col({json.dumps(inner[1] if inner else name, ensure_ascii=False)})"
 
 
 def require_choice(argument: str, value: object, choices: Collection[object]) -> None:

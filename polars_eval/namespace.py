@@ -128,8 +128,8 @@ class Eval(Generic[Frame]):
         predicted
             Predicted labels. Without them the highest score wins, and the earlier class on a tie.
         scores
-            A mapping of class to column, a list of columns named after their classes, or one List
-            or Array column in the order of `classes`.
+            A mapping of class to column, a list (or selector) of columns named after their classes,
+            or one List or Array column in the order of `classes`.
         classes
             The classes in order. By default, the Enum of `actual`, else the classes of `scores`,
             else the sorted labels.
@@ -151,9 +151,10 @@ class Eval(Generic[Frame]):
         │ 4   ┆ 0         ┆ 0.75     ┆ 0.777778 │
         └─────┴───────────┴──────────┴──────────┘
         """
-        from polars_eval.inputs import spec
+        from polars_eval.inputs import arguments, spec
         from polars_eval.tasks.multiclass import MulticlassTask
 
+        scores = arguments.expand(scores, self._data)
         named = spec.multiclass(actual, predicted, scores, classes, zero_division, weight, count)
         return MulticlassTask(self._data, named)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from numbers import Integral
+from decimal import Decimal
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -14,6 +15,7 @@ from polars_eval.errors import EvalError
 Column: TypeAlias = str | pl.Expr
 
 MOST_RESULT_ROWS = 100_000_000
+MOST_BINS = 5_000_000
 
 
 def column(argument: str, value: object) -> pl.Expr:
@@ -22,7 +24,8 @@ def column(argument: str, value: object) -> pl.Expr:
     if not isinstance(expr, pl.Expr):
         raise EvalError(
             f"{argument}= takes a column name or a Polars expression, not {type(value).__name__}. "
-            "Add the values to the frame with .with_columns(...) and pass that column's name."
+            "Add values to the frame with .with_columns(...), and pass that column's name. "
+            "A column for each class goes in multiclass(scores=[...])."
         )
     if expr.meta.has_multiple_outputs():
         raise EvalError(
@@ -30,6 +33,14 @@ def column(argument: str, value: object) -> pl.Expr:
             "Name one, or .unpivot() them and use by=."
         )
     return expr
+
+
+def expand(given: Any, data: pl.DataFrame | pl.LazyFrame) -> Any:
+    """A selector as the list of the columns that it selects; anything else as it is."""
+    selects = isinstance(given, pl.Expr) and given.meta.is_column_selection()
+    if selects and given.meta.has_multiple_outputs():
+        return data.lazy().select(given).collect_schema().names()
+    return given
 
 
 def describe(expr: pl.Expr) -> str:
@@ -52,14 +63,16 @@ def is_integer(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
-def integer(argument: str, value: Any, least: int) -> int:
+def integer(argument: str, value: Any, least: int, most: float = math.inf) -> int:
     if not is_integer(value) or value < least:
         raise EvalError(f"{argument}={value!r} must be a whole number of at least {least}.")
+    if value > most:
+        raise EvalError(f"{argument}={value:,} is over the limit of {most:,}. Ask for fewer.")
     return int(value)
 
 
 def number(argument: str, value: Any) -> float:
-    if isinstance(value, bool) or not hasattr(value, "__float__") or math.isnan(value):
+    if isinstance(value, bool) or not isinstance(value, Real | Decimal) or math.isnan(value):
         raise EvalError(f"{argument}= takes numbers such as 0.5, not {value!r}.")
     return float(value)
 

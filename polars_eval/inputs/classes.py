@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_eval.errors import EvalError, listing
+from polars_eval.errors import EvalError, as_code, listing
 from polars_eval.inputs import labels
 from polars_eval.inputs.labels import Seen
 from polars_eval.inputs.spec import Settings
@@ -78,7 +78,10 @@ class Classes:
         else:
             labels.check_spelling(labels.union(list(seen.values())), list(seen))
         if self.scored is not None:
-            fix = "Add their columns, as in scores={class: column, ...}, or filter those rows out."
+            fix = (
+                "Say which class each column is for, with classes=[...] in the columns' order or "
+                "with scores={class: column, ...}, and give every label a column."
+            )
             labels.check_classes(seen, self.scored, "the classes with a score column", fix)
 
     def ordered(self, seen: Seen) -> pl.Series:
@@ -94,7 +97,7 @@ class Classes:
             wider = "String" if labels.is_text(classes.dtype) else "Float64"
             raise EvalError(
                 f"The classes {listing(classes.filter(shown.is_null()))} are not values of "
-                f'{self.dtype}, the type of {name!r}. Use pl.col("{name}").cast(pl.{wider}).'
+                f"{self.dtype}, the type of {name!r}. Use {as_code(name)}.cast(pl.{wider})."
             )
         return shown
 

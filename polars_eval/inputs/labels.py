@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from polars_eval.errors import EvalError, listing
+from polars_eval.errors import EvalError, as_code, listing
 
 Label: TypeAlias = str | bool | int | float
 
@@ -29,7 +29,7 @@ def is_number(dtype: pl.DataType) -> bool:
 
 
 def as_label(argument: str, value: Any) -> Label:
-    plain = value.item() if hasattr(value, "item") else value  # NumPy scalars
+    plain = value.item() if getattr(value, "shape", None) == () else value  # NumPy scalars
     if not isinstance(plain, str | int | float) or plain != plain:
         raise EvalError(f"{argument}= takes text, numbers or Booleans as labels, not {value!r}.")
     return plain
@@ -74,7 +74,7 @@ def in_dtype(labels: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 def position(labels: pl.Expr, dtype: pl.DataType, classes: pl.Series) -> pl.Expr:
     """Each label's place among `classes`, or null."""
-    if dtype == pl.Categorical:  # a cast would add the classes to the user's categories
+    if isinstance(dtype, pl.Categorical):  # a cast would add the classes to the user's categories
         labels, dtype = labels.cast(pl.String), pl.String()
     known = in_dtype(classes, dtype)
     places = known.is_not_null().arg_true().cast(pl.Int32)
@@ -86,7 +86,7 @@ def position(labels: pl.Expr, dtype: pl.DataType, classes: pl.Series) -> pl.Expr
 def is_positive(labels: pl.Expr, dtype: pl.DataType, positive: Label | None) -> pl.Expr:
     """Whether each label is the positive class. `check_binary` judges whether that is sound."""
     wanted = 1 if positive is None else positive
-    if dtype == pl.Categorical and isinstance(wanted, str):
+    if isinstance(dtype, pl.Categorical) and isinstance(wanted, str):
         return labels == wanted
     value = _literal(wanted, dtype)
     return labels.is_null() if value is None else labels == value
@@ -110,9 +110,9 @@ def check_kinds(seen: Seen) -> None:
     texts = [name for name, labels in filled.items() if is_text(labels.dtype)]
     numbers = [name for name in filled if name not in texts]
     if texts and numbers:
-        text, other = filled[texts[0]], filled[numbers[0]]
+        text, other = filled[texts[0]].sort(), filled[numbers[0]].sort()
         fix = _cast_hint(texts[0], text.head(20).to_list()) or (
-            f'Give both one type, as in pl.col("{numbers[0]}").replace_strict('
+            f"Give both one type, as in {as_code(numbers[0])}.replace_strict("
             f"{{{other[0]!r}: {text[0]!r}, ...}}), or pass scores as score= or scores=."
         )
         raise EvalError(
@@ -177,7 +177,7 @@ def check_binary(seen: Seen, positive: Label | None) -> None:
         example = found[-1] if positive is None else positive
         raise EvalError(
             f"{opening}: more than two. Pass one against the rest, as in "
-            f'pl.col("{first}") == {example!r}, or use .eval.multiclass. If a value stands for '
+            f"{as_code(first)} == {example!r}, or use .eval.multiclass. If a value stands for "
             f'"unknown", make it null with .replace(value, None). Scores go in score=.'
         )
     hint = _cast_hint(first, found)
@@ -207,7 +207,7 @@ def _misspelt(twins: Sequence[str], names: Sequence[str], positive: object = Non
     fix = (
         f"Spell positive={positive!r} as the data does."
         if positive in twins
-        else f'Give them one spelling, as in pl.col("{names[0]}").cast(pl.String)'
+        else f"Give them one spelling, as in {as_code(names[0])}.cast(pl.String)"
         ".str.strip_chars().str.to_lowercase()."
     )
     return EvalError(
@@ -220,7 +220,7 @@ def _cast_hint(name: str, labels: Sequence[object]) -> str:
     """The cast for numbers or Booleans that a CSV reader left as text, if these are such."""
     texts = [label for label in labels if isinstance(label, str)]
     if texts and all(_NUMBER_AS_TEXT.fullmatch(text) for text in texts):
-        return f'For numbers read as text, cast: pl.col("{name}").cast(pl.Float64).'
+        return f"For numbers read as text, cast: {as_code(name)}.cast(pl.Float64)."
     if texts and all(text.lower() in ("true", "false") for text in texts):
-        return f'For Booleans read as text, use pl.col("{name}").str.to_lowercase() == "true".'
+        return f'For Booleans read as text, use {as_code(name)}.str.to_lowercase() == "true".'
     return ""

@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.errors import EvalError, listing
+from polars_eval.errors import EvalError, as_code, listing
 from polars_eval.inputs import labels
 from polars_eval.inputs.classes import Classes
 from polars_eval.inputs.spec import Settings
@@ -58,12 +58,7 @@ class Rows:
         if dtype.is_numeric() or dtype == pl.Null or (dtype == pl.Boolean and not is_score):
             return expr.cast(pl.Float64)
         name = self.settings.names[role]
-        fix = f'Cast it, as in pl.col("{name}").cast(pl.Float64).'
-        if labels.is_text(dtype):
-            fix = (
-                f'If these are numbers, cast them: pl.col("{name}").cast(pl.String)'
-                ".str.strip_chars().cast(pl.Float64)."
-            )
+        fix = _conversion(as_code(name), dtype, nested=column is not None)
         if is_score:
             fix += " If they are labels, pass them as predicted=."
         as_text = expr.cast(pl.String, strict=False) if not dtype.is_nested() else pl.lit("[...]")
@@ -368,9 +363,23 @@ class RegressionRows(Rows):
             values.is_infinite(),
             lambda value: (
                 f"{name!r} holds {value!r}, and regression needs finite values. "
-                f'Correct those rows, or drop them with .filter(pl.col("{name}").is_finite()).'
+                f"Correct those rows, or drop them with .filter({as_code(name)}.is_finite())."
             ),
         )
+
+
+def _conversion(column: str, dtype: pl.DataType, nested: bool) -> str:
+    if nested:
+        return f"Cast it, as in {column}.cast(pl.List(pl.Float64))."
+    if labels.is_text(dtype):
+        cast = f"{column}.cast(pl.String).str.strip_chars().cast(pl.Float64)"
+        return f"If these are numbers, cast them: {cast}."
+    if isinstance(dtype, pl.List | pl.Array):
+        items = "list" if dtype == pl.List else "arr"
+        return f"Pick one, as in {column}.{items}.get(1), or use .eval.multiclass(scores=...)."
+    if dtype == pl.Duration:
+        return f"Choose a unit, as in {column}.dt.total_seconds(fractional=True)."
+    return f"Cast it, as in {column}.cast(pl.Float64)."
 
 
 def _is_present(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from polars_eval.errors import EvalError, listing
+from polars_eval.errors import EvalError, as_code, listing
 from polars_eval.inputs.arguments import Column, as_list
 
 By: TypeAlias = Column | Iterable[Column] | None
@@ -54,7 +54,7 @@ def with_keys(keys: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:
     if clashes := [name for name in keys.columns if name in table.columns]:
         raise EvalError(
             f"The key {listing(clashes)} is also the name of a result column. Rename it, "
-            f'as in by=pl.col("{clashes[0]}").alias("{clashes[0]}_key").'
+            f'as in by={as_code(clashes[0])}.alias("{clashes[0]}_key").'
         )
     return keys.hstack(table) if keys.width else table
 

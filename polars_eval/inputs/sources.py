@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,8 +11,17 @@ import polars as pl
 
 from polars_eval.errors import EvalError
 
-# A reader gives its rows once. Asked again, it would look like an empty table.
 _drained: WeakKeyDictionary[Any, pl.DataFrame] = WeakKeyDictionary()
+
+
+def _remembered(stream: Any, rows: pl.DataFrame) -> pl.DataFrame:
+    """A reader, which has no length, gives its rows once. Asked again, it looks empty."""
+    if not isinstance(stream, Sized):
+        with suppress(TypeError):  # not every object can be weakly referenced
+            if rows.height:
+                _drained[stream] = rows
+            return _drained.get(stream, rows)
+    return rows
 
 
 def as_frame(data: Any) -> pl.DataFrame | pl.LazyFrame:
@@ -22,12 +33,14 @@ def as_frame(data: Any) -> pl.DataFrame | pl.LazyFrame:
     if isinstance(data, pyarrow.dataset.Dataset):
         # Arrow's filters treat nulls differently from Polars'.
         return pl.scan_pyarrow_dataset(data, allow_pyarrow_filter=False)
-    if isinstance(data, pa.RecordBatchReader):
-        if data not in _drained:
-            _drained[data] = pl.DataFrame(data.read_all())
-        return _drained[data]
-    if hasattr(data, "__arrow_c_stream__") and not isinstance(data, pl.Series):
-        return pl.DataFrame(pa.table(data))
+    if hasattr(data, "__arrow_c_stream__"):
+        try:
+            return _remembered(data, pl.DataFrame(pa.table(data)))
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise EvalError(
+                f"This {type(data).__name__} does not convert to an Arrow table ({error}). Pass a "
+                'table of only the columns in use, as in pe.Eval(data[["y", "score"]]).'
+            ) from error
     raise EvalError(
         f"pe.Eval takes a Polars frame, a pyarrow Dataset or an Arrow stream, not "
         f"{type(data).__name__}. Use pl.scan_parquet(path) for files, or pl.DataFrame(data)."

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_eval.errors import EvalError
+from polars_eval.errors import EvalError, as_code
 from polars_eval.inputs import arguments
 from polars_eval.inputs.labels import is_text
 from polars_eval.inputs.segments import segment_text
@@ -46,14 +46,13 @@ class Grid:
 
     @classmethod
     def even(cls, steps: int) -> Grid:
-        arguments.require_size("The result", "Ask for fewer.", thresholds=steps + 1)
         return cls(tuple((np.arange(steps + 1) / steps).tolist()), spans_probabilities=True)
 
     @classmethod
     def of(cls, thresholds: Thresholds) -> Grid:
         """A `thresholds=` argument: how many, evenly from 0 to 1, or their values."""
         if arguments.is_integer(thresholds):
-            return cls.even(arguments.integer("thresholds", thresholds, 2) - 1)
+            return cls.even(arguments.integer("thresholds", thresholds, 2, arguments.MOST_BINS) - 1)
         values = {arguments.number("thresholds", v) + 0.0 for v in arguments.as_list(thresholds)}
         if not values:
             raise EvalError("thresholds= is empty. Pass values, as in [0.3, 0.5], or a count.")
@@ -127,5 +126,5 @@ class Cutoffs:
             return data
         raise EvalError(
             f"The key {name!r} is {data} in the data but {table} in the threshold table. "
-            f'Cast one, as in table.with_columns(pl.col("{name}").cast(...)).'
+            f"Cast one, as in table.with_columns({as_code(name)}.cast(...))."
         )

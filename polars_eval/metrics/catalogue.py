@@ -83,11 +83,16 @@ def look_up(kind: Kind, name: str) -> Metric:
         )
     elif others := [other for other in CATALOGUE if other != kind and _find(other, name)]:
         hint = f"It belongs to .eval.{others[0]}."
-    elif near := difflib.get_close_matches(name.lower(), known, cutoff=0.4):
+    elif near := _nearest(name.lower(), known):
         hint = f"The nearest names are {listing(near)}."
     else:
         hint = ""
     raise EvalError(f"{name!r} is not a {kind} metric. {hint} pe.list_metrics() lists them all.")
+
+
+def _nearest(name: str, known: list[str]) -> list[str]:
+    initials = "".join(word[:1] for word in name.split("_"))  # mean_squared_error is mse
+    return [initials] if initials in known else difflib.get_close_matches(name, known, cutoff=0.4)
 
 
 def _find(kind: Kind, name: str) -> Metric | None:

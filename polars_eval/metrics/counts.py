@@ -51,6 +51,11 @@ def agreement(c: Counts) -> Array:
     return np.asarray(1.0 * c.tp * c.tn - 1.0 * c.fp * c.fn)
 
 
+def correlation(shared: Array, first: Array, second: Array) -> Array:
+    """`shared / sqrt(first * second)`, without the product, which large weights overflow."""
+    return np.asarray(np.sign(shared) * np.sqrt(ratio(shared, first) * ratio(shared, second)))
+
+
 def _rate(
     name: str, meaning: str, direction: Direction, hits: OfCounts, trials: OfCounts
 ) -> Metric:
@@ -78,7 +83,8 @@ def _f_score(c: Counts, beta: float) -> Array:
 
 
 def _mcc(c: Counts) -> Array:
-    return ratio(agreement(c), np.sqrt(1.0 * c.positives * c.negatives * flagged(c) * cleared(c)))
+    spreads = 1.0 * c.positives * c.negatives, 1.0 * flagged(c) * cleared(c)
+    return correlation(agreement(c), *spreads)
 
 
 def _kappa(c: Counts) -> Array:
@@ -135,7 +141,7 @@ RATES: list[Metric | Family] = [
         ),
         form=Share(tp, involved, link=lambda jaccard: 2 * jaccard / (1 + jaccard)),
     ),
-    Family("fbeta_<beta>", 2, "above 0", lambda beta: beta > 0, _fbeta),
+    Family("fbeta_<beta>", 2, "above 0, up to a million", lambda beta: 0 < beta <= 1e6, _fbeta),
     _other(
         "balanced_accuracy",
         "Mean of recall and specificity.",

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.inputs.rows import DISTRIBUTION, PROBABILITIES, MulticlassRows
-from polars_eval.metrics.counts import RECALL, agreement, cleared, flagged
+from polars_eval.metrics.counts import RECALL, agreement, cleared, correlation, flagged
 from polars_eval.metrics.metric import (
     SIGNED_UNIT,
     UNIT,
@@ -142,7 +142,7 @@ MULTICLASS: list[Metric | Family] = [
     _other(
         "mcc",
         "Matthews correlation of actual and predicted.",
-        lambda s: ratio(_agreement(s), np.sqrt(_actual_spread(s) * _predicted_spread(s))),
+        lambda s: correlation(_agreement(s), _actual_spread(s), _predicted_spread(s)),
     ),
     _other(
         "kappa",

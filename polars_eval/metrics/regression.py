@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.inputs.rows import RegressionRows
+from polars_eval.metrics.counts import correlation
 from polars_eval.metrics.metric import (
     ANY,
     POSITIVE,
@@ -37,7 +38,9 @@ UP_TO_ONE = (-math.inf, 1.0)
 
 def error_beyond(name: str, share: Callable[[Steps], Array | float]) -> Statistic:
     """The largest absolute error such that it and the larger ones make up `share` of the mass."""
-    return Statistic(name, lambda s: s.score * (s.tp1 >= share(s) * s.positives), largest=True)
+    return Statistic(
+        name, lambda s: np.where(s.tp1 >= share(s) * s.positives, s.score, 0), largest=True
+    )
 
 
 # The two middle values. The margin keeps float weights that sum to exactly half on the same side.
@@ -122,7 +125,7 @@ def _explained_variance(s: RegressionState) -> Array:
 
 
 def _pearson(s: RegressionState) -> Array:
-    return ratio(s.moment("ap"), np.sqrt(s.moment("aa")) * np.sqrt(s.moment("pp")))
+    return correlation(s.moment("ap"), s.moment("aa"), s.moment("pp"))
 
 
 def _pearson_variance(s: RegressionState) -> Array:

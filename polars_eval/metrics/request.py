@@ -61,7 +61,10 @@ def resolve(
         elif isinstance(item, pl.Expr):
             metric = _formula(item, [named(name) for name in names_in(item)])
         else:
-            raise EvalError(f"A metric is a name or a Polars expression over names, not {item!r}.")
+            raise EvalError(
+                f"A metric is a name or a Polars expression over names, not {item!r}. "
+                "Pass options by name, as in thresholds=[0.3, 0.5] or by=..."
+            )
         earlier = given.setdefault(metric.name, item)
         if earlier is not item and not (isinstance(earlier, str) and isinstance(item, str)):
             raise name_clash(metric.name)
@@ -86,6 +89,12 @@ def names_in(expr: pl.Expr) -> list[str]:
 
 def _formula(expr: pl.Expr, parts: Sequence[Metric]) -> Metric:
     """A user's formula is a metric like any other, so it is resampled and compared like one."""
+
+    if not expr.meta.is_row_separable(schema={part.name: pl.Float64() for part in parts}):
+        raise EvalError(
+            f"The formula {expr} looks across rows, but a metric belongs to one segment or "
+            "threshold. Apply it to the result instead, with .with_columns(...)."
+        )
 
     def formula(state: Any) -> pl.Series:
         values = np.broadcast_arrays(*(estimate(part, state) for part in parts))

@@ -90,12 +90,8 @@ class Code:
             step //= digit.base
             own = pl.col(CODE).cast(pl.Int64) // step % digit.base
             value = pl.when(own < digit.values).then(own + digit.low)
-            is_enum = isinstance(digit.dtype, pl.Enum)
-            physical = pl.Series(dtype=digit.dtype).to_physical().dtype
-            value = value.cast(physical)
-            columns.append(
-                (value.cat.to(digit.dtype) if is_enum else value.cast(digit.dtype)).alias(
-                    digit.name
-                )
-            )
+            value = value.cast(pl.Series(dtype=digit.dtype).to_physical().dtype)
+            dtype = digit.dtype
+            value = value.cat.to(dtype) if isinstance(dtype, pl.Enum) else value.cast(dtype)
+            columns.append(value.alias(digit.name))
         return codes.to_frame(CODE).select(columns)

@@ -41,8 +41,9 @@ class Gathered:
 
     def __init__(self, scan: Scan, typed: Typed) -> None:
         self.scan = scan
-        rows = pl.struct(expr.alias(name) for name, (expr, _) in typed.items())
-        self.packed = rows.implode(maintain_order=False)
+        # `maintain_order=False` would stream, but for Structs it takes time in proportion to
+        # rows × groups, and for separate columns with nulls it gives each a different order.
+        self.packed = pl.struct(expr.alias(name) for name, (expr, _) in typed.items()).implode()
 
     def state(self, groups: pl.Series) -> State:
         rows = groups.explode(empty_as_null=False, keep_nulls=False).struct.unnest()

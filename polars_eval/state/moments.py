@@ -1,7 +1,8 @@
 """Centred moments that stay exact at large offsets, and that merge.
 
-Each cell keeps power sums about an anchor, its own largest value. Being a value of the data, the
-anchor makes the sums of a constant column exactly zero, however the cells are merged.
+Each cell keeps power sums about an anchor: the value of its heaviest row, which can't lie far from
+the mean. Being a value of the data, the anchor makes the sums of a constant column exactly zero,
+however the cells are merged.
 """
 
 from __future__ import annotations
@@ -53,7 +54,7 @@ def align(cells: pl.DataFrame, keys: Sequence[str], mass: str) -> pl.DataFrame:
     anchors = [name for name in cells.columns if name.startswith(ANCHOR)]
     if not anchors:
         return cells
-    shared = {name: highest(pl.col(name), keys) for name in anchors}
+    shared = {name: anchor(pl.col(name), pl.col(mass), keys) for name in anchors}
     cells = cells.with_columns(
         **shared, **{f"offset {n}": (pl.col(n) - shared[n]).fill_null(0.0) for n in anchors}
     )
@@ -69,5 +70,6 @@ def align(cells: pl.DataFrame, keys: Sequence[str], mass: str) -> pl.DataFrame:
     ).drop(f"offset {name}" for name in anchors)
 
 
-def highest(values: pl.Expr, keys: Sequence[str]) -> pl.Expr:
-    return values.max().over(keys) if keys else values.max()
+def anchor(values: pl.Expr, mass: pl.Expr | None, keys: Sequence[str]) -> pl.Expr:
+    chosen = values.first(ignore_nulls=True) if mass is None else values.max_by(mass)
+    return chosen.over(keys) if keys else chosen

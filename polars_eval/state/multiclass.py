@@ -125,15 +125,17 @@ class OneVsAll(Counts):
         self.state, self.units, self.actual, self.predicted = state, units, actual, predicted
         self.segment, self.place = np.divmod(units, max(len(state.labels), 1))
         self.mass = state.mass.take(state.live, axis=-1)
-        right = self.mass * (actual == predicted)
-        wrong = self.mass - right
-        tp, fn = sum_by(right, actual, len(units)), sum_by(wrong, actual, len(units))
-        fp = sum_by(wrong, predicted, len(units))
-        self.segment_total = self.over_classes(tp + fn)
-        # Either way gives tn. With weights, the smaller is exactly 0 where a margin is empty.
-        by_actual = self.segment_total[..., self.segment] - (tp + fn) - fp
-        by_predicted = self.over_classes(tp + fp)[..., self.segment] - (tp + fp) - fn
-        super().__init__(tp, fp, fn, np.maximum(np.minimum(by_actual, by_predicted), 0))
+        tp, fp, fn, tn, self.segment_total = self._count(self.mass)
+        if tn.dtype.kind == "f":  # by subtraction, an empty cell would hold a rounding error
+            tn = np.maximum(tn, 0) * (self._count(np.ones(len(actual), np.int64))[3] > 0)
+        super().__init__(tp, fp, fn, tn)
+
+    def _count(self, mass: Array) -> tuple[Array, ...]:
+        right, size = mass * (self.actual == self.predicted), len(self.units)
+        tp = sum_by(right, self.actual, size)
+        fp, fn = (sum_by(mass - right, unit, size) for unit in (self.predicted, self.actual))
+        total = self.over_classes(tp + fn)
+        return tp, fp, fn, total[..., self.segment] - tp - fn - fp, total
 
     @cached_property
     def bounds(self) -> Array:

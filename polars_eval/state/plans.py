@@ -244,7 +244,9 @@ def _plan_regression(
     offsets = {}
     for letter in (letters for letters in wanted if len(letters) == 1):
         values = variables[letter]
-        anchor = rows.stage(f"anchor {letter}", moments.highest(rows.if_live(values), segment_keys))
+        mass = None if rows.mass is None else rows.if_live(rows.mass)
+        anchor = moments.anchor(rows.if_live(values), mass, segment_keys)
+        anchor = rows.stage(f"anchor {letter}", anchor)
         measures.append(fold(moments.ANCHOR + letter, anchor))
         offsets[letter] = values - anchor
     for letters in wanted:

@@ -8,14 +8,15 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from polars_eval.errors import EvalError
+from polars_eval.errors import EvalError, as_code
 from polars_eval.inputs import labels
 from polars_eval.inputs.classes import Classes, locate
 from polars_eval.inputs.spec import Settings
 from polars_eval.state import moments
+from polars_eval.state.arrays import ratio, sum_by
 from polars_eval.state.base import State
 from polars_eval.state.binary import BinaryState
-from polars_eval.state.cells import CELLS, SEGMENT, keys_of, mass_of
+from polars_eval.state.cells import CELLS, LIVE, MASS, SEGMENT, keys_of, mass_of
 from polars_eval.state.multiclass import MulticlassState
 from polars_eval.state.needs import Needs
 from polars_eval.state.plans import check_binary_cells, seen_labels
@@ -28,6 +29,8 @@ def read_state(
 ) -> State:
     """With `separate`, each segment is the whole data, as a group is for an expression."""
     cells = reduced.tables[CELLS]
+    if settings.weighted:
+        _check_scale(settings.names["weight"], cells, reduced.size)
 
     def parts(cells: pl.DataFrame) -> tuple[Settings, Needs, int, dict[str, pl.DataFrame], dict]:  # type: ignore[type-arg]
         tables = {
@@ -53,6 +56,19 @@ def read_state(
     actual = locate(cells["actual"], ordered)
     cells = cells.with_columns(actual=actual.astype(np.int64), predicted=predicted.astype(np.int64))
     return MulticlassState(*parts(cells), classes=classes, labels=ordered, separate=separate)
+
+
+def _check_scale(name: str, cells: pl.DataFrame, size: int) -> None:
+    """Formulas multiply up to three weights, and such products must fit a Float64."""
+    mass, rows = (
+        sum_by(cells[m].to_numpy(), cells[SEGMENT].to_numpy(), size) for m in (MASS, LIVE)
+    )
+    typical = ratio(mass, rows)
+    if len(extreme := typical[(typical < 1e-101) | (typical > 1e101)]):
+        raise EvalError(
+            f"The weights {name!r} average {extreme[0]:.0e} in a segment, beyond 1e-100 to 1e100. "
+            f"Rescale them, as in weight={as_code(name)} / {as_code(name)}.max().over(segment)."
+        )
 
 
 def check_labels(

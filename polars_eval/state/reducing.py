@@ -131,7 +131,8 @@ class _Reducer:
         engine = cells.engine_for(batch)
         if plan.guards:
             self._check(plan.guards, rows.select(witnesses(plan.guards)).collect(engine=engine))
-        if plan.screen is not None and not self.piles and batch.height > 20 * SCREEN_ROWS:
+        is_first = not self.piles and self.segments is None  # given segments stand alone
+        if plan.screen is not None and is_first and batch.height > 20 * SCREEN_ROWS:
             plan.screen(self._cells(plan.tables[CELLS], rows.head(SCREEN_ROWS), "in-memory"))
         tables = {name: self._cells(table, rows, engine) for name, table in plan.tables.items()}
         for name, table in tables.items():

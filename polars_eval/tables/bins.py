@@ -28,7 +28,10 @@ def calibration(settings: Settings, bins: Thresholds, strategy: Strategy) -> Que
     require_scores(settings, "calibration")
     require_choice("strategy", strategy, ("uniform", "quantile"))
     if strategy == "quantile":
-        answer = partial(_quantile_calibration, arguments.integer("With quantiles, bins", bins, 1))
+        answer = partial(
+            _quantile_calibration,
+            arguments.integer("With quantiles, bins", bins, 1, arguments.MOST_BINS),
+        )
         return Question(frozenset({SCORES, PROBABILITIES}), for_each_score(answer))
     grid = _edges(bins)
     needs = frozenset({grid, BIN_SCORES, PROBABILITIES})
@@ -37,7 +40,7 @@ def calibration(settings: Settings, bins: Thresholds, strategy: Strategy) -> Que
 
 def _edges(bins: Thresholds) -> Grid:
     if arguments.is_integer(bins):
-        return Grid.even(arguments.integer("bins", bins, 1))
+        return Grid.even(arguments.integer("bins", bins, 1, arguments.MOST_BINS))
     edges = [arguments.number("bins", edge) for edge in arguments.as_list(bins)]
     if len(edges) < 2 or edges != sorted(set(edges)):
         raise EvalError(
@@ -57,8 +60,10 @@ def _fixed_calibration(grid: Grid, scored: Scored) -> Answer:
     mass, highest = cells[mass_of(cells)].to_numpy(), cells["max score"].to_numpy()
     outside = (mass > 0) & ((met == 0) | (np.minimum(highest, 1) > edges[-1] + OVERSHOOT))
     if outside.any():
+        names = scored.state.settings.names
+        name = next(names[r] for r in ("score", f"score {scored.index}", "scores") if r in names)
         raise EvalError(
-            f"The score {highest[outside][0]} lies outside bins=[{listing(grid.edges)}]. "
+            f"{name!r} holds {highest[outside][0]}, outside bins=[{listing(grid.edges)}]. "
             "Let the edges run from 0 to 1."
         )
     ids, place = np.unique(
@@ -115,7 +120,8 @@ def _quantile_calibration(bins: int, scored: Scored) -> Answer:
 def lift(settings: Settings, bins: int) -> Question:
     require_scores(settings, "lift")
     return Question(
-        frozenset({SCORES}), for_each_score(partial(_lift, arguments.integer("bins", bins, 1)))
+        frozenset({SCORES}),
+        for_each_score(partial(_lift, arguments.integer("bins", bins, 1, arguments.MOST_BINS))),
     )
 
 

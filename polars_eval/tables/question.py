@@ -45,7 +45,7 @@ class Question:
         if overall:
             pooled = [state.pooled() for state in states] if keys.width else states
             table = self.answer(*pooled).table
-            parts.append((keys.clear(table.height) if keys.width else keys, table, True))
+            parts.append((pl.DataFrame([key.clear(table.height) for key in keys]), table, True))
         tables = [with_keys(own, _marked(t, last) if overall else t) for own, t, last in parts]
         return tables[0] if len(tables) == 1 else pl.concat(tables)
 

@@ -15,7 +15,7 @@ from polars_eval.decisions.gaps import Gaps
 from polars_eval.decisions.gate import Gate
 from polars_eval.decisions.searching import Search
 from polars_eval.inference.intervals import CI
-from polars_eval.inputs.arguments import Column
+from polars_eval.inputs.arguments import Column, expand
 from polars_eval.inputs.segments import By, named_keys, resolve_keys, staged_keys
 from polars_eval.inputs.spec import Scores, Spec
 from polars_eval.inputs.thresholds import Threshold, Thresholds
@@ -125,7 +125,7 @@ class Task(Generic[Frame]):
         │ recall ┆ 0.5        ┆ 0.001953 ┆ better  │
         └────────┴────────────┴──────────┴─────────┘
         """
-        rival = self._spec.challenger(challenger, threshold)
+        rival = self._spec.challenger(expand(challenger, self._data), threshold)
         question = comparing.compare(self._settings, rival.settings, metrics, ci)
         return self._ask(question, by, overall, rival)
 
@@ -277,7 +277,18 @@ class Task(Generic[Frame]):
         time: Column | None = None,
         title: str | None = None,
     ) -> None:
-        """Write one HTML page that works offline. Needs the `plot` extra."""
+        """Write one HTML page that works offline. Needs the `plot` extra.
+
+        It has the default metrics with intervals, a table of the segments in `by`, the charts that
+        suit the task and, given a `time` column, the trend.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     log.eval.binary("y", score="s").report(f"{folder}/churn.html", title="Churn")
+        """
         from polars_eval.charts.report import write_report
 
         write_report(self, path, by=by, time=time, title=title)

@@ -60,12 +60,11 @@ class TaskExpr:
         └─────┴─────┴───────────┴────────┘
         """
         asked = request.resolve(self._settings, metrics)
-        # Each output column repeats its whole aggregate in the in-memory engine, so metrics that
-        # stream carry only their own needs. The others share one list of the rows, and one sort.
-        alike: dict[Needs | None, list[Metric]] = defaultdict(list)
+        # The in-memory engine repeats all the work for each output column, so each carries only
+        # its own needs. The streaming engine finds what they have in common.
+        alike: dict[Needs, list[Metric]] = defaultdict(list)
         for metric in asked:
-            needs = MetricColumns([], [metric], ci).needs
-            alike[needs if groups.streams(self._settings, needs) else None].append(metric)
+            alike[metric.needs].append(metric)
         outputs: dict[str, pl.Expr] = {}
         for together in alike.values():
             columns = MetricColumns([], together, ci)
