@@ -33,6 +33,7 @@ from polars_eval.metrics.regression import error_beyond
 from polars_eval.metrics.request import estimate
 from polars_eval.state.arrays import Array, ratio
 from polars_eval.state.base import State, mean
+from polars_eval.state.multiclass import MulticlassState
 from polars_eval.state.needs import Needs
 
 CI: TypeAlias = float | Bootstrap
@@ -229,6 +230,9 @@ class Confidence:
         if not counts_only:  # a lucky sample near an end of the range shows too little spread
             low = np.fmin(low, _logit_step(value, -reach * error, *ranges))
             high = np.fmax(high, _logit_step(value, reach * error, *ranges))
+        elif isinstance(viewed, MulticlassState):  # small biases add up over many classes
+            drift = 2 * (centre - origin)
+            low, high = low - np.maximum(drift, 0), high - np.minimum(drift, 0)
         # The draws of a maximum lie `bias` above it, and it lies 0 to 2 `bias` above the truth.
         return np.stack([low - 3 * bias, high - bias])
 
