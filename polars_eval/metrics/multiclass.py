@@ -29,7 +29,7 @@ from polars_eval.state.needs import SCORES, Loss, PerClass
 
 AVERAGES = {
     "macro": "averaged over classes",
-    "micro": "of the counts or scores pooled over classes",
+    "micro": "taken on the counts or scores pooled over classes",
     "weighted": "averaged over classes by their support",
 }
 

@@ -89,7 +89,7 @@ class Code:
         for digit in self.digits:
             step //= digit.base
             own = pl.col(CODE).cast(pl.Int64) // step % digit.base
-            value = pl.when(own < digit.values).then(own + digit.low)
+            value: pl.Expr = pl.when(own < digit.values).then(own + digit.low)
             value = value.cast(pl.Series(dtype=digit.dtype).to_physical().dtype)
             dtype = digit.dtype
             value = value.cat.to(dtype) if isinstance(dtype, pl.Enum) else value.cast(dtype)

@@ -1,0 +1,90 @@
+"""Every verb through every interface, on plain and awkward logs, ranked by the ratio to a peer.
+
+Where no peer offers the answer, the ratio is to a bare grouped scan of the same columns.
+"""
+
+import argparse
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import logs
+import polars as pl
+import timing
+from workloads import WORKLOADS
+
+CORE = ["six threshold metrics", "AUC", "macro precision, recall, F1", "MSE, RMSE, MAE, R²"]
+ONLY = {  # the workloads that a variant changes
+    "Float32": CORE[:2],
+    "heavy ties": ["AUC", "ROC curve"],
+    "0.1% prevalence": CORE[:2],
+    "negative scores": ["AUC"],
+    "1,000 classes": ["macro precision, recall, F1"],
+    "200 columns": CORE[:2],
+    "plain": [name for name in WORKLOADS if name != "bootstrap AUC"],
+}
+
+
+def measure(workload, log, path):
+    """A row for each interface."""
+    log.write_parquet(path)
+    scan = pl.scan_parquet(path)
+    runs = [
+        ("DataFrame", log, workload.on_frame, log),
+        ("Parquet scan", scan, workload.on_frame, scan),
+    ]
+    if workload.expression(log) is not None:
+        runs.append(("lazy expression", log, workload.in_query, log.lazy()))
+        runs.append(("eager expression", log, workload.in_query, log))
+    rivals = {}
+    for interface, source, run, data in runs:
+        if id(source) not in rivals:
+            found = timing.fastest_peer(workload.peers, source)
+            rivals[id(source)] = found or timing.fastest_peer(
+                {"bare scan": workload.bare_scan}, source
+            )
+        theirs, peer, _, expected = rivals[id(source)]
+        ours, result = timing.best_of(partial(run, data), 0.2, 2)
+        differs = None
+        if peer != "bare scan":
+            differs = timing.disagreement(result, expected, logs.keys(log), workload.tolerance)
+        yield {
+            "interface": interface,
+            "ms": ours,
+            "peer": peer,
+            "peer ms": theirs,
+            "ratio": theirs / ours,
+            "differs": differs,
+        }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[1_000, 1_000_000, 10_000_000])
+    parser.add_argument("--only", default="", help="text that the workload or variant contains")
+    parser.add_argument("--csv", help="also write every cell to this file")
+    options = parser.parse_args()
+    cells = []
+    with tempfile.TemporaryDirectory() as folder:
+        for rows in options.rows:
+            for variant, generate in logs.VARIANTS.items():
+                names = [n for n in ONLY.get(variant, CORE) if options.only in f"{n} {variant}"]
+                log = generate(rows) if names else None
+                for name in names:
+                    if WORKLOADS[name].verb == "gaps" and rows < 10_000:
+                        continue  # every segment would be skipped
+                    workload = WORKLOADS[name]
+                    for cell in measure(
+                        workload, workload.prepare(log), Path(folder, "log.parquet")
+                    ):
+                        cells.append({"workload": name, "log": variant, "rows": rows} | cell)
+                        print(*cells[-1].values(), sep=" | ", file=sys.stderr)
+    table = pl.DataFrame(cells, infer_schema_length=None)
+    if options.csv:
+        table.write_csv(options.csv)
+    timing.show(table.sort("rows", pl.col("peer") == "bare scan", "ratio"))
+
+
+if __name__ == "__main__":
+    main()
