@@ -125,7 +125,7 @@ def polars_ds_regression(log):
 def _few_segments(log):
     """A Python loop over very many segments is never the fastest peer, and takes minutes."""
     keys = logs.keys(log)
-    return not keys or log.select(keys).head(5000).unique().collect().height <= 2000
+    return not keys or log.select(keys).head(5000).unique().collect().height <= 500
 
 
 def scors_auc(weight=None):

@@ -25,7 +25,7 @@ def run_peer(peer, log, engine):
 
 
 def fastest_peer(rivals, log):
-    """(ms, name, engine, result) of the fastest peer on its faster engine; None if there is none."""
+    """(ms, name, engine, result) of the fastest peer on its faster engine, or None."""
     timed = []
     for name, peer in rivals.items():
         first, plan = best_of(partial(peer, log.lazy()), 0, 1)

@@ -326,3 +326,14 @@ for use in lambda: task.plot, lambda: task.report("unwritten.html"):
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.count('pip install "polars-eval[plot]"') == 2, done.stderr
+
+
+@pytest.mark.parametrize("name", ["roc", "confusion_matrix"])
+def test_a_label_cannot_end_the_script_of_a_charts_own_html(name, tmp_path):
+    label = "</script><b>bold</b>"
+    chart = getattr(binary(LOG.with_columns(g=pl.lit(label))).plot, name)("g").properties(padding=5)
+    chart.save(tmp_path / "chart.html")
+    saved = (tmp_path / "chart.html").read_text("utf-8")
+    for page in saved, chart.to_html(), chart._repr_mimebundle_()["text/html"]:
+        assert label not in page
+        assert label.replace("<", "\\u003c") in page

@@ -237,3 +237,23 @@ def test_the_challengers_values_are_checked():
         log.eval.binary("y", "old", positive="a").compare("new")
     with pytest.raises(pe.EvalError, match="threshold="):
         log.eval.binary("y", score=pl.col("s") / 10, positive="a").compare("s", "recall")
+
+
+def test_labels_and_scores_compare_with_each_other_in_multiclass():
+    log = pl.DataFrame({"y": [*"aab"], "p": [*"abb"], "a": [0.9, 0.8, 0.1], "b": [0.1, 0.2, 0.9]})
+    by_scores, by_labels = (
+        log.eval.multiclass("y", scores=["a", "b"]),
+        log.eval.multiclass("y", "p"),
+    )
+    assert by_scores.compare("p", "accuracy")["difference"].item() == pytest.approx(-1 / 3)
+    assert by_labels.compare(["a", "b"], "accuracy")["difference"].item() == pytest.approx(1 / 3)
+    with pytest.raises(pe.EvalError, match="challenger is one column of labels"):
+        by_scores.compare("p", "log_loss")
+
+
+def test_a_challenger_breaks_ties_in_the_class_order_of_the_task():
+    log = pl.DataFrame({"y": [*"aba"], "a": 0.5, "b": 0.5})
+    task = log.with_columns(both=pl.concat_list("a", "b")).eval.multiclass("y", scores=["a", "b"])
+    for challenger in ["b", "a"], "both":
+        result = task.compare(challenger, "accuracy", "top_1_accuracy")
+        assert result["challenger"].to_list() == pytest.approx([2 / 3, 2 / 3])

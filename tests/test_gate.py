@@ -120,3 +120,21 @@ def test_all_tasks_have_the_gate():
 def test_a_wrong_condition_is_an_error_and_not_a_failure(conditions, named):
     with pytest.raises(pe.EvalError, match=named):
         task().check(*conditions)
+
+
+def test_zero_over_zero_meets_no_condition():
+    task = pl.DataFrame({"y": [1, 0], "s": [0.2, 0.4]}).eval.binary("y", score="s")
+    precise = pl.col("tp") / (pl.col("tp") + pl.col("fp")) >= 0.9
+    with pytest.raises(pe.CheckFailed, match="1 undefined"):
+        task.check(precise)
+    with pytest.raises(pe.CheckFailed):
+        task.check(precise & (pl.col("n") > 0))
+    assert task.pick_threshold(where=precise)["threshold"].item() is None
+
+
+def test_a_segment_too_small_for_one_side_of_an_and_is_held_to_the_other():
+    log = pl.DataFrame({"g": [*"aaaabbb"], "y": [1, 1, 0, 0, 0, 0, 0], "p": [1, 1, 0, 0, 1, 1, 1]})
+    both = (pl.col("recall") > 0.5) & (pl.col("fpr") < 0.1)
+    with pytest.raises(pe.CheckFailed) as failed:
+        log.eval.binary("y", "p").check(both, by="g", min_n=2)
+    assert failed.value.failures["g"].to_list() == ["b"]

@@ -347,3 +347,16 @@ def test_the_gate_on_a_summary_sees_unscored_rows():
     with pytest.raises(pe.CheckFailed, match="no prediction"):
         summary.check(pl.col("recall") == 1)
     assert summary.check(pl.col("recall") == 1, pl.col("n_missing") <= 1).row(0) == (2, 1, 1.0)
+
+
+def test_an_enum_that_gained_a_class_keeps_its_order():
+    def part(classes):
+        log = pl.DataFrame({"y": pl.Series(["c", "a"], dtype=pl.Enum(classes)), "p": "a"})
+        return log.eval.multiclass("y", "p").summarize()
+
+    merged = part(["c", "a"]) + part(["c", "b", "a"])
+    assert merged.one_vs_all().select("class_label", "support").rows() == [
+        ("c", 2),
+        ("b", 0),
+        ("a", 2),
+    ]

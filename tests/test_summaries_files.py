@@ -251,3 +251,35 @@ def test_progress_shows_only_on_a_terminal(logs, terminal, capsys, monkeypatch):
     pe.summarize_files(logs, task)
     shown = capsys.readouterr().err
     assert "9/9" in shown if terminal else not shown
+
+
+def test_a_folder_above_the_log_never_replaces_a_column(tmp_path):
+    folder = tmp_path / "s=0.9" / "g=all"
+    folder.mkdir(parents=True)
+    pl.DataFrame({"g": ["a", "b"], "y": [1, 1], "s": [0.8, 0.1]}).write_parquet(
+        folder / "x.parquet"
+    )
+    summary = pe.summarize_files(folder, lambda log: log.eval.binary("y", score="s"), by="g")
+    assert summary.metrics("recall", by="g").select("g", "recall").rows() == [("a", 1), ("b", 0)]
+
+
+def test_a_day_whose_labels_are_all_nan_counts_as_missing(tmp_path):
+    pl.DataFrame({"y": ["yes", "no"], "s": 0.7}).write_parquet(tmp_path / "1.parquet")
+    pl.DataFrame({"y": [float("nan")], "s": 0.7}).write_parquet(tmp_path / "2.parquet")
+    summary = pe.summarize_files(
+        tmp_path, lambda log: log.eval.binary("y", score="s", positive="yes")
+    )
+    assert summary.metrics("precision").row(0) == (2, 1, 0.5)
+
+
+def test_a_function_that_returns_no_task_is_explained(tmp_path):
+    pl.DataFrame({"y": [1]}).write_parquet(tmp_path / "1.parquet")
+    with pytest.raises(pe.EvalError, match="returns a task"):
+        pe.summarize_files(tmp_path, lambda log: log)
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
+def test_a_forking_pool_is_refused_before_it_can_hang(tmp_path):
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+    with pool, pytest.raises(pe.EvalError, match="spawn"):
+        pe.summarize_files(tmp_path, print, executor=pool)

@@ -184,3 +184,17 @@ def test_wrong_arguments_are_refused_at_the_call(options, named):
 def test_labels_have_no_threshold():
     with pytest.raises(pe.EvalError, match="score="):
         generate().eval.binary("y", pl.col("s") > 0.5).pick_threshold()
+
+
+def test_a_segment_without_labels_needs_no_threshold():
+    log = pl.DataFrame({"g": [*"aab"], "y": [1, 0, None], "s": [0.9, 0.2, 0.5]})
+    cutoffs = log.eval.binary("y", score="s").pick_threshold(by="g")
+    result = log.eval.binary("y", score="s", threshold=cutoffs).metrics("f1", by="g")
+    assert result.rows() == [("a", 2, 0, 1.0), ("b", 0, 1, None)]
+
+
+def test_a_computed_key_is_refused_through_a_stored_summary_too(tmp_path):
+    log = pl.DataFrame({"age": [21, 34], "y": [1, 0], "s": [0.9, 0.2]})
+    log.eval.binary("y", score="s").summarize(by=pl.col("age") // 10 * 10).write(tmp_path / "s")
+    with pytest.raises(pe.EvalError, match="alias"):
+        pe.read_summary(tmp_path / "s").pick_threshold(by="age")

@@ -14,6 +14,8 @@ from typing import Any, TypeAlias
 import altair as alt
 import polars as pl
 
+from polars_eval.charts import escaping
+
 Chart: TypeAlias = alt.LayerChart | alt.ConcatChart
 
 # Okabe and Ito's colour-blind-safe palette, with grey for its yellow, which is faint on white.
@@ -98,7 +100,7 @@ def _single() -> alt.Chart:
 
 
 def layered(*layers: Any, width: int, height: int | None = None) -> alt.LayerChart:
-    return alt.LayerChart(layer=list(layers), width=width, height=height or width)
+    return escaping.LayerChart(layer=list(layers), width=width, height=height or width)
 
 
 def heading(text: str, notes: Sequence[str], width: int) -> alt.TitleParams:
@@ -139,4 +141,4 @@ def grid(
         return titled(layered(remark("No rows"), width=PANEL_SIDE), text, notes)
     columns = 2 if len(panels) == 4 else min(columns, len(panels))
     title = heading(text, notes, columns * panels[0].width)
-    return alt.ConcatChart(concat=list(panels), columns=columns, title=title)
+    return escaping.ConcatChart(concat=list(panels), columns=columns, title=title)

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from polars_eval.errors import EvalError
 from polars_eval.inference import variances
 from polars_eval.inference.bootstrap import (
     cluster_count,
@@ -46,7 +47,12 @@ class Test:
 def compare(baseline: Settings, challenger: Settings, asked: Iterable[Asked], ci: CI) -> Question:
     default = [name for name in catalogue.defaults(baseline) if name != "prevalence"]
     metrics = request.resolve(baseline, asked, default)
-    request.resolve(challenger, asked, default)
+    for metric in metrics if not challenger.has_scores else ():
+        if catalogue.needs_scores(baseline.kind, metric):
+            raise EvalError(
+                f"{metric.name!r} needs scores, and the challenger is one column of labels. "
+                "Pass its score columns as a list or a mapping."
+            )
     confidence = Confidence.of(ci)
     needs: set[Hashable] = set(request.needs_of(metrics))
     for metric in metrics:

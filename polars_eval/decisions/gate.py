@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from itertools import permutations
 
 import numpy as np
 import polars as pl
@@ -34,11 +35,13 @@ class Gate:
         min_n: int,
         ci: CI | None,
     ) -> None:
-        self.conditions = arguments.flatten(conditions)
+        self.conditions = [
+            part for given in arguments.flatten(conditions) for part in _split(given)
+        ]
         if not self.conditions:
             raise EvalError('check needs a condition, as in check(pl.col("recall") >= 0.8).')
         self.min_n = arguments.integer("min_n", min_n, 0)
-        self.named = [request.names_in(request.condition("check", c)) for c in self.conditions]
+        self.named = [request.names_in(condition) for condition in self.conditions]
         names = [name for named in self.named for name in named]
         if ci is None and (ends := [name for name in names if name.endswith(("_low", "_high"))]):
             raise EvalError(f"{ends[0]!r} is the end of an interval. Pass ci=0.95 to check.")
@@ -56,7 +59,9 @@ class Gate:
         problems = []
         for condition, named in zip(self.conditions, self.named, strict=True):
             large, text = self._large_enough(named, state), _text_of(condition)
-            met = values.filter(large).with_columns(condition.alias("met"))["met"]
+            met = values.filter(large).with_columns(met=request.condition("check", condition))[
+                "met"
+            ]
             wrong = np.flatnonzero(large)[~met.fill_null(False).to_numpy()]
             checked |= large
             failed[wrong] = True
@@ -94,6 +99,18 @@ class Gate:
         if state.n.any():
             return f"all are below min_n={self.min_n}. Lower it, or use larger segments."
         return "no row has both a label and a prediction."
+
+
+def _split(condition: pl.Expr) -> list[pl.Expr]:
+    """`a & b` as two conditions, so that a segment too small for one is still held to the other."""
+    request.condition("check", condition)
+    sides = condition.meta.undo_aliases().meta.pop()
+    for left, right in permutations(sides) if len(sides) == 2 else ():
+        if (left & right).meta.eq(condition.meta.undo_aliases()) and all(
+            s.meta.root_names() for s in sides
+        ):
+            return _split(left) + _split(right)
+    return [condition]
 
 
 def _text_of(condition: pl.Expr) -> str:

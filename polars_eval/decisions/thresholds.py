@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError
+from polars_eval.inputs.segments import By, resolve_keys
 from polars_eval.inputs.spec import Settings
 from polars_eval.inputs.thresholds import Grid, Thresholds
 from polars_eval.metrics import request
@@ -66,15 +65,23 @@ def _first_best(merit: Array, sweep: Sweep) -> Array:
     return at[run_starts(sweep.segment[at])]
 
 
-def require_reusable(keys: Mapping[str, pl.Expr], schema: pl.Schema) -> None:
-    """The table is later matched to data by its keys' names, so those must not mislead."""
-    for name, key in keys.items():
-        plain = key.meta.undo_aliases()
-        if name in schema and not (
-            plain.meta.eq(pl.col(name)) or plain.meta.eq(pl.nth(schema.names().index(name)))
-        ):
-            raise EvalError(
+def misleading_keys(by: By, schema: pl.Schema) -> dict[str, str]:
+    """Computed keys that keep a column's name, each with its error.
+
+    A table of thresholds is later matched to data by its keys' names.
+    """
+    found = {}
+    for name, key in resolve_keys(by, schema).items():
+        plain = [pl.col(name), *resolve_keys(name, schema).values()] if name in schema else []
+        if plain and not any(map(key.meta.undo_aliases().meta.eq, plain)):
+            found[name] = (
                 f"The computed key {name!r} has the name of a column, so its thresholds would "
                 f'be matched to that column\'s raw values. Use .alias("{name}_group"), and '
                 "add the same column to the data that the thresholds are applied to."
             )
+    return found
+
+
+def require_reusable(by: By, schema: pl.Schema) -> None:
+    for message in misleading_keys(by, schema).values():
+        raise EvalError(message)

@@ -113,6 +113,7 @@ def resample(
     *,
     counts_only: bool,
     weighing: type[Weights] | None = None,
+    threaded: bool = True,
 ) -> Array:
     """`summarise` the resamples of `evaluate(*states)`, a few segments at a time.
 
@@ -133,7 +134,7 @@ def resample(
         draw = partial(_draw, parts, weights, evaluate)
         starts = range(0, options.resamples, weights.at_a_time)
         # The first draw sorts the cells, on all threads; the others reuse that order.
-        draws = [draw(starts[0]), *in_threads(draw, starts[1:])]
+        draws = [draw(starts[0]), *(in_threads if threaded else map)(draw, starts[1:])]
         summaries.append(summarise(np.concatenate(draws, axis=1)))
     return np.concatenate(summaries, axis=-1)
 

@@ -209,8 +209,10 @@ class Confidence:
         """(low and high, metrics, entries), by resampling `drawn`, which stands in for `state`."""
         evaluate, counts_only = partial(_estimates, metrics, view), of_counts(metrics[0])
         summarise = partial(_summarise, self.level)
+        # A user's formula runs on Polars' threads, which in an expression may all be waiting here.
+        threaded = not any(metric.parts for metric in metrics)
         *percentiles, centre, error, skewness = resample(
-            [drawn], evaluate, summarise, self.options, counts_only=counts_only
+            [drawn], evaluate, summarise, self.options, counts_only=counts_only, threaded=threaded
         )
         origin = value = evaluate(state)
         if drawn is not state:

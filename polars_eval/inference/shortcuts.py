@@ -62,7 +62,9 @@ def delta_errors(state: State, evaluate: Callable[[State], Array]) -> Array:
 
     widest = np.bincount(live_cells(state, values=False)[SEGMENT].to_numpy()).max()
     options = Bootstrap(resamples=int(widest) + 1)  # the last draw moves nothing
-    return resample([state], evaluate, summarise, options, counts_only=True, weighing=_Nudges)
+    return resample(
+        [state], evaluate, summarise, options, counts_only=True, weighing=_Nudges, threaded=False
+    )
 
 
 def with_pooled_scores(state: State) -> State:

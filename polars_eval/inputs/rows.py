@@ -60,7 +60,7 @@ class Rows:
         name = self.settings.names[role]
         fix = _conversion(as_code(name), dtype, nested=column is not None)
         if is_score:
-            fix += " If they are labels, pass them as predicted=."
+            fix += " If they are labels, pass them as predicted= (in compare, for both models)."
         as_text = expr.cast(pl.String, strict=False) if not dtype.is_nested() else pl.lit("[...]")
         if dtype == pl.Duration:
             as_text = expr.dt.to_string()
@@ -71,6 +71,11 @@ class Rows:
             )
         )
         return pl.when(expr.is_not_null()).then(pl.lit(0.0))
+
+    def label(self, role: str) -> pl.Expr:
+        """A label column, with NaN made null: pandas stores a day without labels as all NaN."""
+        expr, dtype = self.columns[role]
+        return expr.fill_nan(None) if dtype.is_float() and not self.tidy else expr
 
     def stage(self, name: str, expr: pl.Expr) -> pl.Expr:
         """Compute `expr` once, as a working column."""
@@ -194,9 +199,9 @@ class ScoreColumn:
 class BinaryRows(Rows):
     def __init__(self, settings: Settings, columns: Columns, tag: str, tidy: bool) -> None:
         super().__init__(settings, columns, tag, tidy)
-        self.actual = columns["actual"][0]
+        self.actual = self.label("actual")
         if "score" not in columns:
-            self.predicted = columns["predicted"][0]
+            self.predicted = self.label("predicted")
             return
         self.score, self.score_dtype = self.number("score"), _float_dtype(columns["score"][1])
         fixed = DEFAULT_THRESHOLD if settings.threshold is None else settings.threshold
@@ -229,7 +234,7 @@ class BinaryRows(Rows):
 class MulticlassRows(Rows):
     def __init__(self, settings: Settings, columns: Columns, tag: str, tidy: bool) -> None:
         super().__init__(settings, columns, tag, tidy)
-        self.actual = columns["actual"][0]
+        self.actual = self.label("actual")
         self.classes = Classes(settings, columns["actual"][1])
         self.scores: list[tuple[pl.Expr, pl.DataType]] = []
         if "scores" in columns:
@@ -271,7 +276,7 @@ class MulticlassRows(Rows):
     def predicted(self) -> pl.Expr:
         """The given label, or else the index of the highest score: the earlier class on a tie."""
         if "predicted" in self.columns:
-            return self.columns["predicted"][0]
+            return self.label("predicted")
         places = self.classes.score_places
         best = self.stage("highest", pl.max_horizontal(self.wide))
         in_class_order = sorted(range(len(places)), key=places.__getitem__)

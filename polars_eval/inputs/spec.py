@@ -94,12 +94,15 @@ class Spec:
             return replace(spec, cutoffs=cutoffs)
         return spec.with_settings(threshold=arguments.number("threshold", threshold))
 
+    def _without_scores(self) -> Spec:
+        roles = [role for role in self.columns if role.startswith("score")]
+        return self.with_columns(**dict.fromkeys(roles)).with_settings(scored=None)
+
     def with_scores(self, scores: Scores) -> Spec:
-        spec = self.with_columns(
-            **{role: None for role in self.columns if role.startswith("score")}
-        )
+        spec = self._without_scores()
         classes = self.settings.classes
         if isinstance(scores, str | pl.Expr):
+            classes = classes or self.settings.scored  # a challenger's are the baseline's
             if classes is None:
                 raise EvalError(
                     "scores= as one List or Array column needs classes=[...] in the same order. "
@@ -116,19 +119,26 @@ class Spec:
         spec = spec.with_columns(**{f"score {index}": c for index, c in enumerate(columns)})
         return spec.with_settings(scored=scored, scored_by_name=by_name)
 
-    def challenger(self, model: Scores, threshold: Threshold | None) -> Spec:
+    def _in_order_of(self, other: Settings) -> Spec:
+        """With the score columns in the other model's order, which settles ties."""
+        own, order = self.settings.scored or [], other.scored or []
+        if "scores" in self.columns or set(own) != set(order):
+            return self
+        columns = {f"score {i}": self.columns[f"score {own.index(c)}"] for i, c in enumerate(order)}
+        return self.with_columns(**columns).with_settings(scored=order)
+
+    def challenger(
+        self, model: Scores, threshold: Threshold | None, data: pl.DataFrame | pl.LazyFrame
+    ) -> Spec:
         """The same task, with `model` standing in for the score, the scores or the prediction."""
+        several = not isinstance(model, str | pl.Expr)
+        several = several or data.lazy().select(model).collect_schema().dtypes()[0].is_nested()
         if "score" in self.columns:
             spec = self.with_columns(score=model)
-        elif self.settings.scored is not None and (
-            "scores" in self.columns or not isinstance(model, str | pl.Expr)
-        ):
-            spec = self.with_scores(model).with_columns(predicted=None)
-        elif "predicted" in self.columns:
-            spec = self.with_columns(**{r: None for r in self.columns if r.startswith("score")})
-            spec = spec.with_columns(predicted=model).with_settings(scored=None)
+        elif self.settings.kind == "multiclass" and several:
+            spec = self.with_scores(model).with_columns(predicted=None)._in_order_of(self.settings)
         else:
-            spec = self.with_scores(model)
+            spec = self._without_scores().with_columns(predicted=model)
         return spec if threshold is None else spec.with_threshold(threshold)
 
 

@@ -88,13 +88,15 @@ class Cutoffs:
                 "Loosen where= in pick_threshold, or pass a number."
             )
 
-    def expr(self) -> pl.Expr:
+    def expr(self, needed: pl.Expr) -> pl.Expr:
+        """Each row's threshold. A row that is not `needed` may go without."""
         if not self.keys:
             return pl.lit(self.fallback)
-        return pl.struct(self.keys).map_batches(self._look_up, pl.Float64, is_elementwise=True)
+        rows = pl.struct(keys=pl.struct(self.keys), needed=needed)
+        return rows.map_batches(self._look_up, pl.Float64, is_elementwise=True)
 
-    def _look_up(self, segments: pl.Series) -> pl.Series:
-        keys = segments.struct.unnest()
+    def _look_up(self, rows: pl.Series) -> pl.Series:
+        keys = given = rows.struct["keys"].struct.unnest()
         own = self.own
         for name, dtype in keys.schema.items():
             common = self._common_dtype(name, dtype, own.schema[name])
@@ -102,8 +104,8 @@ class Cutoffs:
         found = keys.join(own, self.keys, "left", nulls_equal=True, maintain_order="left")
         if self.fallback is not None:
             return found["threshold"].fill_null(self.fallback)
-        if found["threshold"].has_nulls():
-            unknown = segments.struct.unnest().filter(found["threshold"].is_null()).row(0)
+        if (lacking := found["threshold"].is_null() & rows.struct["needed"]).any():
+            unknown = given.filter(lacking).row(0)
             raise EvalError(
                 f"The threshold table has no threshold for {segment_text(self.keys, unknown)}, "
                 "and no overall one. Add one with pick_threshold(..., overall=True), "

@@ -38,9 +38,15 @@ UP_TO_ONE = (-math.inf, 1.0)
 
 def error_beyond(name: str, share: Callable[[Steps], Array | float]) -> Statistic:
     """The largest absolute error such that it and the larger ones make up `share` of the mass."""
-    return Statistic(
-        name, lambda s: np.where(s.tp1 >= share(s) * s.positives, s.score, 0), largest=True
-    )
+
+    def term(s: Steps) -> Array:
+        wanted = share(s) * s.positives
+        crossing = np.nonzero((s.tp0 < wanted) & (wanted <= s.tp1))
+        found = np.zeros(s.tp1.shape)
+        found[crossing] = s.score(crossing[-1])
+        return found
+
+    return Statistic(name, term, largest=True)
 
 
 # The two middle values. The margin keeps float weights that sum to exactly half on the same side.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -110,7 +110,8 @@ def _formula(expr: pl.Expr, parts: Sequence[Metric]) -> Metric:
         return np.asarray(np.min([part.size(state) for part in parts], axis=0))
 
     no_interval = any(isinstance(p.form, NoInterval) and p.needs for p in parts)
-    form = NoInterval() if no_interval else None
+    numeric = _dtype(expr, {part.name: pl.Float64() for part in parts}).is_numeric()
+    form = NoInterval() if no_interval or not numeric else None
     name = expr.meta.output_name()
     return Metric(
         name,
@@ -133,7 +134,9 @@ def needs_of(metrics: Iterable[Metric]) -> Needs:
 def estimate(metric: Metric, state: Any) -> Array:
     """The metric's values, kept in range against rounding."""
     values = metric.formula(state)
-    return values.clip(*metric.range) if values.dtype.kind == "f" else values
+    if values.dtype.kind != "f" or metric.range == ANY:
+        return values
+    return values.clip(*metric.range, out=values if values.flags.writeable else None)
 
 
 def column(metric: Metric, state: Any) -> pl.Series:
@@ -158,12 +161,30 @@ def condition(argument: str, given: object) -> pl.Expr:
         raise EvalError(
             f'{argument} takes a condition such as pl.col("recall") >= 0.8, not {given!r}.'
         )
-    columns = dict.fromkeys(names_in(given), pl.Float64)
-    if pl.LazyFrame(schema=columns).select(given).collect_schema().dtypes() != [pl.Boolean]:
+    columns = dict.fromkeys(names_in(given), pl.Float64())
+    if _dtype(given, columns) != pl.Boolean:
         raise EvalError(
             f'{argument} takes a condition such as pl.col("recall") >= 0.8, not {given}.'
         )
+    # Polars holds NaN, as from 0 / 0, to be greater than any number. Here it is undefined.
+    if undefined := [side.is_nan().fill_null(False) for side in _compared(given, columns)]:
+        given &= pl.when(~pl.any_horizontal(undefined)).then(True)
     return given.alias("condition")
+
+
+def _compared(condition: pl.Expr, columns: Mapping[str, pl.DataType]) -> Iterator[pl.Expr]:
+    """The computed numbers that a condition compares."""
+    for part in condition.meta.pop():
+        if part.meta.root_names() and not part.meta.is_column():
+            dtype = _dtype(part, columns)
+            if dtype == pl.Boolean:
+                yield from _compared(part, columns)
+            elif dtype.is_float():
+                yield part
+
+
+def _dtype(expr: pl.Expr, columns: Mapping[str, pl.DataType]) -> pl.DataType:
+    return pl.LazyFrame(schema=columns).select(expr).collect_schema().dtypes()[0]
 
 
 def holds(metric: Metric, state: Any) -> Array:

@@ -23,7 +23,10 @@ R = TypeVar("R")
 
 def ratio(top: Array | float, bottom: Array | float) -> Array:
     """`top / bottom`, undefined where `bottom` is zero."""
-    return np.asarray(top / np.where(bottom == 0, np.nan, bottom))
+    with np.errstate(all="ignore"):
+        quotient = np.asarray(np.true_divide(top, bottom))
+    np.copyto(quotient, np.nan, where=bottom == 0)
+    return quotient
 
 
 def sum_by(values: Array, group: Array, size: int) -> Array:
@@ -66,8 +69,9 @@ def running_sum(values: Array, bounds: Array) -> Array:
     if len(lengths) == 1:
         return np.cumsum(values, axis=-1)
     if values.dtype.kind == "i":
-        total = np.concatenate([[0], np.cumsum(values)])
-        return np.asarray(total[1:] - np.repeat(total[bounds[:-1]], lengths))
+        starts, sums = bounds[:-1][lengths > 0], values.copy()
+        sums[starts[1:]] -= np.add.reduceat(values, starts)[:-1]
+        return np.cumsum(sums, out=sums)
     sums = np.empty_like(values)
     order = np.argsort(lengths)
     for runs in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if len(order) else ():
@@ -92,12 +96,9 @@ def run_starts(*columns: Array) -> Array:
 
 def as_series(name: str, values: Array) -> pl.Series:
     """A result column, with null for undefined."""
-    if values.dtype.kind != "f":
+    if values.dtype.kind != "f" or np.isfinite(values).all():
         return pl.Series(name, values)
-    finite = np.isfinite(values)
-    return pl.Series(
-        name, values if finite.all() else np.where(finite, values, np.nan), nan_to_null=True
-    )
+    return pl.Series(name, np.where(np.isinf(values), np.nan, values), nan_to_null=True)
 
 
 @cache

@@ -74,7 +74,7 @@ def grouped(
             else:
                 coded = pl.concat([rows, codes], how="horizontal")
                 table = coded.group_by(CODE).agg(measures).collect(engine=engine)
-            return code.decode(table[CODE]).hstack(table.drop(CODE))
+            return pl.DataFrame([*code.decode(table[CODE].to_numpy()), *table.get_columns()[1:]])
     return rows.group_by(named).agg(measures).collect(engine=engine)
 
 

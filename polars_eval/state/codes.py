@@ -44,6 +44,14 @@ class _Digit:
     def base(self) -> int:
         return self.values + self.has_null
 
+    def decode(self, place: Array) -> pl.Series:
+        values = pl.Series(self.name, place + self.low)
+        if self.has_null:
+            values.scatter(np.flatnonzero(place == self.values), None)
+        if isinstance(self.dtype, pl.Enum):
+            return self.dtype.categories.cast(self.dtype).gather(values).alias(self.name)
+        return values.cast(self.dtype)
+
 
 @dataclass(frozen=True)
 class Code:
@@ -84,14 +92,6 @@ class Code:
         assert code is not None
         return code.alias(CODE)
 
-    def decode(self, codes: pl.Series) -> pl.DataFrame:
-        columns, step = [], self.span
-        for digit in self.digits:
-            step //= digit.base
-            own = pl.col(CODE).cast(pl.Int64) // step % digit.base
-            value: pl.Expr = pl.when(own < digit.values).then(own + digit.low)
-            value = value.cast(pl.Series(dtype=digit.dtype).to_physical().dtype)
-            dtype = digit.dtype
-            value = value.cat.to(dtype) if isinstance(dtype, pl.Enum) else value.cast(dtype)
-            columns.append(value.alias(digit.name))
-        return codes.to_frame(CODE).select(columns)
+    def decode(self, codes: Array) -> list[pl.Series]:
+        places = np.unravel_index(codes, [digit.base for digit in self.digits])
+        return [digit.decode(place) for digit, place in zip(self.digits, places, strict=True)]

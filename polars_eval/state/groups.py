@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError
+from polars_eval.inputs import labels
 from polars_eval.inputs.rows import PREDICTIONS, PROBABILITIES, BinaryRows, Rows
 from polars_eval.inputs.segments import KEY
 from polars_eval.inputs.spec import Settings
@@ -75,14 +76,17 @@ class Aggregated:
             m for m in plan.tables[CELLS].measures if m.meta.output_name() not in self.amounts
         ]
         self.others = [measure.meta.output_name() for measure in others]
-        self.labels = [role for role in keys if role in self.settings.names]
         fields = witnesses(self.guards) + others
         flags = binary_flags(rows) if isinstance(rows, BinaryRows) else {}
         for index, case in enumerate(self.cases):
             masks = [flags[key] if wanted else ~flags[key] for key, wanted in case.items()]
             own = plans.amounts(rows, pl.all_horizontal(masks) if masks else None)
             fields += [measure.alias(f"{index}: {name}") for name, measure in own.items()]
-        fields += [_distinct(rows, role) for role in self.labels]
+        self.labels: dict[str, str] = {}
+        for role in (role for role in keys if role in self.settings.names):
+            for index, label in enumerate(_telling_labels(rows, role)):
+                self.labels[f"{role} {index}"] = role
+                fields.append(label.alias(f"{role} {index}"))
         self.packed = pl.struct(fields)
 
     def state(self, groups: pl.Series) -> State:
@@ -100,19 +104,24 @@ class Aggregated:
         )
         if self.settings.kind == "regression":
             return RegressionState(self.settings, self.needs, len(groups), {CELLS: cells}, {})
-        found = pl.concat(
-            (table.select(SEGMENT, r).explode(r) for r in self.labels), how="diagonal"
-        )
+        parts = (table.select(SEGMENT, pl.col(n).alias(role)) for n, role in self.labels.items())
+        found = pl.concat(parts, how="diagonal")
         found = found.with_columns(pl.lit(1).alias(MASS if self.settings.weighted else N))
         check_labels(partial(plans.check_binary_cells, self.settings), self.settings, found, True)
         return BinaryState(self.settings, self.needs, len(groups), {CELLS: cells}, {})
 
 
-def _distinct(rows: Rows, role: str) -> pl.Expr:
-    labels, dtype = rows.columns[role]
-    if dtype == pl.String:  # the in-memory engine finds distinct categories several times faster
-        labels = labels.cast(pl.Categorical(pl.Categories("labels", "polars_eval")))
-    return rows.if_live(labels).unique().implode().alias(role)
+def _telling_labels(rows: Rows, role: str) -> list[pl.Expr]:
+    """Enough of a group's labels to apply the rules: the expected ones, and two of any others.
+
+    `unique` would say more, but the in-memory engine runs it group by group.
+    """
+    values, dtype = rows.columns[role]
+    expected = [rows.settings.positive, 0] if labels.is_number(dtype) else [rows.settings.positive]
+    matches = [labels.is_positive(values, dtype, label) for label in expected]
+    found = [pl.when(rows.live & match).then(values).first(ignore_nulls=True) for match in matches]
+    others = pl.when(rows.live & ~pl.any_horizontal(matches)).then(values)
+    return [*found, others.min(), others.max()]
 
 
 def rows_of(settings: Settings, typed: Typed) -> Rows:

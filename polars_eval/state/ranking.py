@@ -105,10 +105,11 @@ class Steps:
     def rise(self) -> Array:
         return np.asarray(self.tp1 - self.tp0)
 
-    @cached_property
-    def score(self) -> Array:
+    def score(self, steps: Array) -> Array:
         block = self.stairs.block
-        return block.packing.rows.score.take(block.packing.row(block.keys.take(self.stairs.begin)))
+        return np.asarray(
+            block.packing.rows.score[block.packing.row(block.keys[self.stairs.begin[steps]])]
+        )
 
     def follow(self, earlier: Steps) -> None:
         """Carry on from the block before, if it ended inside this block's first segment."""

@@ -58,7 +58,7 @@ def reduce(
         rows = batch.lazy()
         for stage in (stages := [stage for plan in plans for stage in plan.rows.stages]):
             rows = rows.with_columns(**stage)
-        if stages and sum(len(plan.tables) + bool(plan.kept) for plan in plans) > 1:
+        if stages and any(plan.kept or plan.tables[CELLS].keys for plan in plans):  # read twice
             rows = rows.collect(engine=cells.engine_for(batch)).lazy()
         reducers = reducers or [_Reducer(keys, put_off, segments) for _ in plans]
         for reducer, plan in zip(reducers, plans, strict=True):
@@ -132,7 +132,7 @@ class _Reducer:
         if plan.guards:
             self._check(plan.guards, rows.select(witnesses(plan.guards)).collect(engine=engine))
         is_first = not self.piles and self.segments is None  # given segments stand alone
-        if plan.screen is not None and is_first and batch.height > 20 * SCREEN_ROWS:
+        if plan.screen is not None and is_first and batch.height > 100 * SCREEN_ROWS:
             plan.screen(self._cells(plan.tables[CELLS], rows.head(SCREEN_ROWS), "in-memory"))
         tables = {name: self._cells(table, rows, engine) for name, table in plan.tables.items()}
         for name, table in tables.items():

@@ -34,7 +34,8 @@ class Scan:
 
     def _roles(self, spec: Spec) -> dict[str, pl.Expr]:
         if spec.cutoffs is not None and PREDICTIONS in self.needs:
-            return spec.columns | {"threshold": spec.cutoffs.expr()}
+            needed = pl.all_horizontal(column.is_not_null() for column in spec.columns.values())
+            return spec.columns | {"threshold": spec.cutoffs.expr(needed)}
         return spec.columns
 
     def columns(self) -> dict[str, pl.Expr]:

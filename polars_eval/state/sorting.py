@@ -112,15 +112,19 @@ class Packing:
             ordered -= sign
         return ordered
 
-    def keys(self, span: slice, out: Array | None = None) -> Array:
-        ordered = self._ordered(self.rows.score[span])
-        below_top = np.subtract(self.high, ordered, out=ordered).view(f"u{ordered.itemsize}")
+    def _leading_bits(self, at: slice | Array) -> Array:
+        ordered = self._ordered(self.rows.score[at])
+        below_top: Array = np.subtract(self.high, ordered, out=ordered).view(f"u{ordered.itemsize}")
         below_top >>= self.dropped
-        keys: Array = np.left_shift(below_top, self.score_shift, out=out, dtype=np.uint64)
-        keys |= np.arange(2 * span.start, 2 * span.stop, 2 * (span.step or 1), dtype=np.uint64)
-        keys |= self.rows.positive[span].view(np.uint8)
-        if self.rows.segment is not None and self.rows.size > 1:
-            segment = self.rows.segment[span]
+        return below_top
+
+    def keys(self, at: slice | Array, out: Array | None = None) -> Array:
+        keys: Array = np.left_shift(self._leading_bits(at), self.score_shift, out, dtype=np.uint64)
+        row = np.arange(2 * at.start, 2 * at.stop, 2) if isinstance(at, slice) else 2 * at
+        keys |= row.view(np.uint64)
+        keys |= self.rows.positive[at].view(np.uint8)
+        if self.rows.segment is not None:
+            segment = self.rows.segment[at]
             keys |= np.left_shift(segment, self.segment_shift, dtype=np.uint64, casting="unsafe")
         return keys
 
@@ -144,14 +148,20 @@ class Packing:
         if self.length <= SLAB:
             yield self.all_keys()
             return
-        sample = np.sort(self.floor(self.keys(slice(0, self.length, self.length // 4099 + 1))))
+        sample = np.sort(self.floor(self.keys(np.arange(0, self.length, self.length // 4099 + 1))))
         cuts = sorted({0, *sample[np.arange(1, count) * len(sample) // count].tolist(), 1 << 64})
         for low, end in pairwise(cuts):
             between = partial(self._keys_between, low, end - 1)
-            yield np.concatenate(list(in_threads(between, _spans(self.length, BLOCK // 2))))
+            yield np.concatenate(list(in_threads(between, _spans(self.length, 2 * BLOCK))))
 
     def _keys_between(self, low: int, high: int, span: slice) -> Array:
-        keys = self.keys(span)
+        """Every slab passes over every row, so most rows are ruled out by one part of their key."""
+        if self.rows.segment is None:
+            part, shift = self._leading_bits(span), self.score_shift
+        else:
+            part, shift = self.rows.segment[span], self.segment_shift
+        near = np.flatnonzero((part >= low >> shift) & (part <= high >> shift))
+        keys = self.keys(near + span.start)
         return keys.compress((keys >= low) & (keys <= high))
 
     def settle(self, keys: Array) -> Block:

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 
 from polars_eval.errors import EvalError, listing
+from polars_eval.inference.bootstrap import of_counts
 from polars_eval.inference.intervals import Confidence
 from polars_eval.inputs import arguments
 from polars_eval.inputs.rows import DISTRIBUTION, PREDICTIONS, PROBABILITIES
@@ -115,9 +116,13 @@ def require_answerable(needs: Needs, metrics: Sequence[Metric], measures: Sequen
     """`measures` are the columns of the summary's cells."""
     _require_no_ranking(metrics)
     if needs & {VALUES, CLUSTERS}:
+        resampled = [
+            metric.name for metric in metrics if metric.form is None and not of_counts(metric)
+        ]
+        what = f"the interval of {listing(resampled)}" if resampled else "this pe.Bootstrap"
         raise EvalError(
-            "A summary has no rows to resample, so it cannot bootstrap clusters or metrics of the "
-            "scores. Use ci=0.95 with metrics that have a closed form, or ask the task itself."
+            f"A summary has no rows to resample, and {what} takes them. Ask the task itself, "
+            "or use ci=0.95 with metrics of counts, mean losses or a binary roc_auc."
         )
     if SCORES in needs and not any(SCORES in metric.needs for metric in metrics):
         raise EvalError("A summary does not keep every score. Ask the task itself for this result.")

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import polars as pl
 from tqdm.auto import tqdm
@@ -18,12 +17,16 @@ from polars_eval.errors import EvalError
 from polars_eval.inputs.arguments import as_list
 from polars_eval.inputs.segments import By
 from polars_eval.inputs.thresholds import Thresholds
-from polars_eval.summaries import storage
-from polars_eval.summaries.storage import PathName
+from polars_eval.summaries import sources
+from polars_eval.summaries.sources import PathName
 from polars_eval.summaries.summary import Summary
 
 IN_FLIGHT = 64
 """Files handed to an executor at a time, so that results never pile up faster than they merge."""
+TASK_FORM = 'task must be a function that returns a task: lambda log: log.eval.binary("y", "p").'
+
+File: TypeAlias = tuple[Path, dict[str, pl.Expr]]
+"""A path, and the values of its hive partitions."""
 
 
 class Summarizable(Protocol):
@@ -64,17 +67,19 @@ def summarize_files(
     <binary summary: actual='y', predicted='p'; 3 rows in 2 segments by 'day'>
     """
     if not callable(task):
-        raise EvalError('task is a function, as in lambda log: log.eval.binary("y", score="s").')
-    paths = [path.absolute() for path in storage.find(source)]
+        raise EvalError(TASK_FORM)
+    _require_usable(executor)
+    paths = [path.absolute() for path in sources.find(source)]
     options = {
         "by": None if by is None else as_list(by),
         "thresholds": thresholds if isinstance(thresholds, int) else as_list(thresholds),
         "score_bins": score_bins,
         "metrics": as_list(metrics),
     }
-    work = partial(_summarize_file, task, options, _partition_types(paths))
+    files = list(zip(paths, sources.partitions(paths), strict=True))
+    work = partial(_summarize_file, task, options)
     results = (
-        (work(path) for path in paths) if executor is None else _as_completed(executor, work, paths)
+        (work(file) for file in files) if executor is None else _as_completed(executor, work, files)
     )
     parts: list[Summary] = []
     with closing(results), tqdm(results, total=len(paths), unit="file", disable=None) as progress:
@@ -87,64 +92,42 @@ def summarize_files(
     return Summary._stacked(parts)._merged()
 
 
-def _partition_types(paths: list[Path]) -> dict[str, pl.DataType]:
-    """The hive columns' types over all the paths: `store=7` beside `store=7b` is text."""
-    folders = {re.sub(r"(^|/)[^/=]*(?=/|$)", "", path.parent.as_posix()): path for path in paths}
-    names = {part.split("=")[0] for folder in folders for part in folder.split("/") if part}
-    found: dict[str, set[pl.DataType]] = {name: set() for name in names}
-    seen: set[str] = set()
-    for folder, path in folders.items():
-        if set(folder.split("/")) <= seen or not names:
-            continue
-        seen.update(folder.split("/"))
-        for name, dtype in _read(path, lambda: _scan(path, None).collect_schema()).items():  # noqa: B023
-            if name in names and f"/{name}=" in folder and f"/{name}=__HIVE_DEFAULT" not in folder:
-                found[name].add(dtype)
-    return {
-        name: next(iter(dtypes))
-        if len(dtypes) == 1
-        else pl.Float64()
-        if dtypes and all(d.is_numeric() for d in dtypes)
-        else pl.String()
-        for name, dtypes in found.items()
-    }
-
-
-def _scan(path: Path, partitions: dict[str, pl.DataType] | None) -> pl.LazyFrame:
-    scan = pl.scan_ipc if path.suffix in (".arrow", ".ipc", ".feather") else pl.scan_parquet
-    return scan(path, glob=False, hive_partitioning=True, hive_schema=partitions or None)
-
-
-def _read(path: Path, action: Callable[[], Any]) -> Any:
-    try:
-        return action()
-    except EvalError as error:
-        raise EvalError(f"In {str(path)!r}: {error}") from None
-    except pl.exceptions.ColumnNotFoundError as error:
-        raise pl.exceptions.ColumnNotFoundError(f"In {str(path)!r}: {error}") from None
-    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise storage.unreadable(path, error) from error
+def _require_usable(executor: object) -> None:
+    if executor is not None and not hasattr(executor, "submit"):
+        raise EvalError(
+            f"executor={executor!r} must be an Executor, such as ThreadPoolExecutor(4)."
+        )
+    context = getattr(executor, "_mp_context", None)
+    if context is not None and context.get_start_method() == "fork":
+        raise EvalError(
+            "Polars hangs in a forked process. Use "
+            'ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
+        )
 
 
 def _summarize_file(
-    task: Callable[[pl.LazyFrame], Summarizable],
-    options: dict[str, Any],
-    partitions: dict[str, pl.DataType],
-    path: Path,
+    task: Callable[[pl.LazyFrame], Summarizable], options: dict[str, Any], file: File
 ) -> Summary:
-    own = {name: dtype for name, dtype in partitions.items() if f"/{name}=" in path.as_posix()}
-    summary: Summary = _read(path, lambda: task(_scan(path, own)).summarize(**options))
-    return summary
+    path, partition = file
+    try:
+        named = task(sources.scan(path, partition))
+        if not hasattr(named, "summarize"):
+            raise EvalError(f"task returned {type(named).__name__}. {TASK_FORM}")
+        return named.summarize(**options)
+    except (EvalError, pl.exceptions.ColumnNotFoundError) as error:
+        raise type(error)(f"In {str(path)!r}: {error}") from None
+    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise sources.unreadable(path, error) from error
 
 
 def _as_completed(
-    executor: Executor, work: Callable[[Path], Summary], paths: list[Path]
+    executor: Executor, work: Callable[[File], Summary], files: list[File]
 ) -> Generator[Summary, None, None]:
-    waiting = iter(paths)
+    waiting = iter(files)
     running: set[Future[Summary]] = set()
     try:
         while running := running | {
-            executor.submit(work, p) for p in islice(waiting, IN_FLIGHT - len(running))
+            executor.submit(work, file) for file in islice(waiting, IN_FLIGHT - len(running))
         }:
             done, running = wait(running, return_when=FIRST_COMPLETED)
             while done:

@@ -81,6 +81,12 @@ def _common_dtype(columns: Sequence[pl.Series], name: str) -> pl.DataType:
     if len(dtypes) == 1:
         return dtypes[0]
     if all(map(labels.is_text, dtypes)):
+        # An Enum that has since gained classes still gives their order.
+        enums = [dtype for dtype in dtypes if isinstance(dtype, pl.Enum)]
+        for widest in (enum.categories.to_list() for enum in enums if len(enums) == len(dtypes)):
+            orders = (enum.categories.to_list() for enum in enums)
+            if all(order == [label for label in widest if label in order] for order in orders):
+                return pl.Enum(widest)
         return pl.String()
     zones = {dtype.time_zone if isinstance(dtype, pl.Datetime) else dtype for dtype in dtypes}
     if all(map(labels.is_number, dtypes)) or len(zones) == 1:

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import glob
 import json
 import os
 import uuid
-from collections.abc import Iterable
 from dataclasses import asdict
 from json import JSONDecodeError
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError
-from polars_eval.inputs.arguments import as_list
 from polars_eval.inputs.segments import KEY, named_keys, with_keys
 from polars_eval.inputs.spec import Settings
 from polars_eval.state import cells
 from polars_eval.state.cells import SEGMENT
 from polars_eval.state.reducing import Reduced
 from polars_eval.summaries.contents import Contents
-
-PathName: TypeAlias = str | os.PathLike[str]
+from polars_eval.summaries.sources import PathName, unreadable
 
 FORMAT = 1
 METADATA_KEY = "polars_eval"
@@ -90,39 +86,3 @@ def _cells(lists: pl.Series) -> pl.DataFrame:
     segment = np.repeat(np.arange(len(lists)), lists.list.len().to_numpy())
     table = lists.explode(empty_as_null=False).struct.unnest()
     return table.insert_column(0, pl.Series(SEGMENT, segment))
-
-
-def unreadable(path: Path, error: BaseException) -> EvalError:
-    reason = str(error).strip().splitlines()[0]
-    return EvalError(f"{str(path)!r} cannot be read ({reason}). Repair the file, or leave it out.")
-
-
-def find(source: PathName | Iterable[PathName]) -> list[Path]:
-    """The files of a path, a folder, a glob, or a list of those."""
-    found: list[Path] = []
-    for given in as_list(source):
-        path = Path(given).expanduser()
-        matches = (
-            [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
-        )
-        files = [
-            file for match in matches for file in (_inside(match) if match.is_dir() else [match])
-        ]
-        if not files:
-            raise EvalError(f"No files at {os.fspath(given)!r}. Pass a file, a folder or a glob.")
-        found += dict.fromkeys(files)  # `**` matches a folder and its files too
-    if not found:
-        raise EvalError("The list of files is empty. Pass a file, a folder or a glob.")
-    return found
-
-
-def _inside(folder: Path) -> list[Path]:
-    """Data files, without the markers, checksums and drafts that writers leave beside them."""
-
-    def is_data(file: Path) -> bool:
-        parts = file.relative_to(folder).parts
-        return file.is_file() and not any(p.startswith((".", "_")) and "=" not in p for p in parts)
-
-    return sorted(
-        filter(is_data, map(Path, glob.glob(f"{glob.escape(str(folder))}/**", recursive=True)))
-    )

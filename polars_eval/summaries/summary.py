@@ -25,9 +25,9 @@ from polars_eval.state.cells import CELLS
 from polars_eval.state.needs import SCORES, Needs, of_type
 from polars_eval.state.reading import read_state
 from polars_eval.state.reducing import Reduced
-from polars_eval.summaries import merging, storage
+from polars_eval.summaries import merging, sources, storage
 from polars_eval.summaries.contents import Contents, require_answerable
-from polars_eval.summaries.storage import PathName
+from polars_eval.summaries.sources import PathName
 from polars_eval.tables import bins as bin_tables
 from polars_eval.tables import confusion, sweeps
 from polars_eval.tables import metrics as metric_tables
@@ -37,6 +37,8 @@ from polars_eval.tables.question import Question
 
 if TYPE_CHECKING:
     from polars_eval.charts import Plots
+
+COMPUTED_KEY = "computed key "
 
 
 class Summary:
@@ -273,7 +275,10 @@ class Summary:
             pick_threshold(self._settings, maximize, minimize, where, grid), by, overall
         )
         schema = self._key_table().schema
-        require_reusable(resolve_keys(by, schema), schema)
+        require_reusable(by, schema)
+        for name in resolve_keys(by, schema):
+            if message := self._reduced.broken.get(COMPUTED_KEY + name):
+                raise EvalError(message)
         return picked
 
     def calibration(
@@ -340,7 +345,7 @@ def read_summary(source: PathName | Iterable[PathName]) -> Summary:
     ...     pe.read_summary(f"{folder}/*.parquet")
     <binary summary: actual='y', predicted='p'; 4 rows>
     """
-    paths = storage.find(source)
+    paths = sources.find(source)
     parts = [Summary(*stored) for stored in in_threads(storage.read, paths)]
     for path, part in zip(paths, parts, strict=True):
         try:

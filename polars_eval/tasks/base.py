@@ -14,6 +14,7 @@ from polars_eval.decisions import comparing
 from polars_eval.decisions.gaps import Gaps
 from polars_eval.decisions.gate import Gate
 from polars_eval.decisions.searching import Search
+from polars_eval.decisions.thresholds import misleading_keys
 from polars_eval.inference.intervals import CI
 from polars_eval.inputs.arguments import Column, expand
 from polars_eval.inputs.segments import By, named_keys, resolve_keys, staged_keys
@@ -22,7 +23,7 @@ from polars_eval.inputs.thresholds import Threshold, Thresholds
 from polars_eval.metrics.request import Asked
 from polars_eval.state.scanning import Frame, Scan
 from polars_eval.summaries.contents import Contents
-from polars_eval.summaries.summary import Summary
+from polars_eval.summaries.summary import COMPUTED_KEY, Summary
 from polars_eval.tables import metrics as metric_tables
 from polars_eval.tables.question import Question
 
@@ -125,7 +126,7 @@ class Task(Generic[Frame]):
         │ recall ┆ 0.5        ┆ 0.001953 ┆ better  │
         └────────┴────────────┴──────────┴─────────┘
         """
-        rival = self._spec.challenger(expand(challenger, self._data), threshold)
+        rival = self._spec.challenger(expand(challenger, self._data), threshold, self._data)
         question = comparing.compare(self._settings, rival.settings, metrics, ci)
         return self._ask(question, by, overall, rival)
 
@@ -254,6 +255,8 @@ class Task(Generic[Frame]):
         scan = Scan((self._spec,), contents.needs)
         names, staged = self._stage(scan, by)
         (reduced,) = scan.reduce(staged, put_off=True)
+        misleading = misleading_keys(by, self._data.collect_schema())
+        reduced.broken |= {COMPUTED_KEY + name: message for name, message in misleading.items()}
         return Summary._checked(contents, names, reduced)
 
     @property

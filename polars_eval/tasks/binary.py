@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from polars_eval.decisions.thresholds import pick_threshold, require_reusable
-from polars_eval.inputs.segments import By, resolve_keys
+from polars_eval.inputs.segments import By
 from polars_eval.inputs.thresholds import Thresholds
 from polars_eval.state.scanning import Frame
 from polars_eval.tables import confusion
@@ -76,8 +76,7 @@ class BinaryTask(ScoredTask[Frame]):
         │ 0.4       ┆ 2   ┆ 1   ┆ 0   ┆ 1   ┆ 0.666667  ┆ 1.0    │
         └───────────┴─────┴─────┴─────┴─────┴───────────┴────────┘
         """
-        schema = self._data.collect_schema()
-        require_reusable(resolve_keys(by, schema), schema)
+        require_reusable(by, self._data.collect_schema())
         return self._ask(
             pick_threshold(self._settings, maximize, minimize, where, thresholds), by, overall
         )
