@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -42,6 +42,7 @@ GOALS = [  # workload, log, rows, interface, goal
 ]
 
 
+@lru_cache(3)
 def generate(variant, rows):
     if variant.startswith("Float32, "):
         return generate(variant.removeprefix("Float32, "), rows).cast({"score": pl.Float32})
@@ -58,9 +59,8 @@ def theirs(name, peer, engine, log):
     return timing.run_peer(WORKLOADS[name].peers[peer], log, engine)
 
 
-def _added_memory(run, path):
-    log = pl.read_ipc(path).rechunk()
-    run(log.head(1000))
+def _added_memory(run, log):
+    run(log.head(10_000))
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     before = timing.memory_mb("VmRSS")
     run(log)
@@ -72,16 +72,24 @@ def in_new_process(function, *args):
         return pool.submit(function, *args).result()
 
 
+def _memory_of_both(name, interface, peer, engine, path):
+    """Ours runs first, so memory that the allocator keeps can only flatter the peer."""
+    log = pl.read_ipc(path).rechunk()
+    runs = partial(ours, name, interface), partial(theirs, name, peer, engine)
+    return [_added_memory(run, log) for run in runs]
+
+
 def against_peers(folder):
     for name, variant, rows, interface, goal in GOALS:
-        log, path = generate(variant, rows), folder / "log.arrow"
+        log, path = WORKLOADS[name].prepare(generate(variant, rows)), folder / "log.arrow"
         ms, result = timing.best_of(partial(ours, name, interface, log))
-        peer_ms, peer, engine, expected = timing.fastest_peer(WORKLOADS[name].peers, log)
+        timed = timing.timed_peers(WORKLOADS[name].peers, log)
+        peer_ms, peer, engine, expected = timed[0]
+        others = {other: other_ms for other_ms, other, *_ in reversed(timed) if other != peer}
         differs = timing.disagreement(result, expected, logs.keys(log), WORKLOADS[name].tolerance)
         assert differs is None, f"{name} on {variant}: {peer} differs in {differs}"
         log.write_ipc(path)
-        runs = partial(ours, name, interface), partial(theirs, name, peer, engine)
-        own_mb, peer_mb = (in_new_process(_added_memory, run, path) for run in runs)
+        own_mb, peer_mb = in_new_process(_memory_of_both, name, interface, peer, engine, path)
         print(f"{name}, {variant}, {interface}: {peer_ms / ms:.1f}×", file=sys.stderr)
         yield {
             "workload": name,
@@ -95,6 +103,9 @@ def against_peers(folder):
             "peer MB": peer_mb,
             "ratio": peer_ms / ms,
             "goal": f"{goal}",
+            "other peers": ", ".join(
+                f"{other} {t / ms:.1f}" for other, t in sorted(others.items())
+            ),
         }
 
 

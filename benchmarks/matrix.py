@@ -14,6 +14,7 @@ import polars as pl
 import timing
 from workloads import WORKLOADS
 
+BARE = "bare scan"
 CORE = ["six threshold metrics", "AUC", "macro precision, recall, F1", "MSE, RMSE, MAE, R²"]
 ONLY = {  # the workloads that a variant changes
     "Float32": CORE[:2],
@@ -22,6 +23,7 @@ ONLY = {  # the workloads that a variant changes
     "negative scores": ["AUC"],
     "1,000 classes": ["macro precision, recall, F1"],
     "200 columns": CORE[:2],
+    "100,000 segments": [],  # see goals.py
     "plain": [name for name in WORKLOADS if name != "bootstrap AUC"],
 }
 
@@ -37,17 +39,17 @@ def measure(workload, log, path):
     if workload.expression(log) is not None:
         runs.append(("lazy expression", log, workload.in_query, log.lazy()))
         runs.append(("eager expression", log, workload.in_query, log))
-    rivals = {}
+    timed = timing.timed_peers(workload.peers, log) or timing.timed_peers(
+        {BARE: workload.bare_scan}, log
+    )
+    peer = timed[0][1]
+    fastest = {peer: workload.peers.get(peer, workload.bare_scan)}
+    on_disk = timing.timed_peers(fastest, scan)
     for interface, source, run, data in runs:
-        if id(source) not in rivals:
-            found = timing.fastest_peer(workload.peers, source)
-            rivals[id(source)] = found or timing.fastest_peer(
-                {"bare scan": workload.bare_scan}, source
-            )
-        theirs, peer, _, expected = rivals[id(source)]
-        ours, result = timing.best_of(partial(run, data), 0.2, 2)
+        theirs, _, _, expected = (on_disk if source is scan else timed)[0]
+        ours, result = timing.best_of(partial(run, data), 0.3, 2)
         differs = None
-        if peer != "bare scan":
+        if peer != BARE:
             differs = timing.disagreement(result, expected, logs.keys(log), workload.tolerance)
         yield {
             "interface": interface,
@@ -75,15 +77,14 @@ def main():
                     if WORKLOADS[name].verb == "gaps" and rows < 10_000:
                         continue  # every segment would be skipped
                     workload = WORKLOADS[name]
-                    for cell in measure(
-                        workload, workload.prepare(log), Path(folder, "log.parquet")
-                    ):
+                    own = log if variant == "200 columns" else workload.prepare(log)
+                    for cell in measure(workload, own, Path(folder, "log.parquet")):
                         cells.append({"workload": name, "log": variant, "rows": rows} | cell)
                         print(*cells[-1].values(), sep=" | ", file=sys.stderr)
     table = pl.DataFrame(cells, infer_schema_length=None)
     if options.csv:
         table.write_csv(options.csv)
-    timing.show(table.sort("rows", pl.col("peer") == "bare scan", "ratio"))
+    timing.show(table.sort("rows", pl.col("peer") == BARE, "ratio"))
 
 
 if __name__ == "__main__":

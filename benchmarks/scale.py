@@ -59,7 +59,7 @@ def growth(folder):
     path = folder / "log.parquet"
     logs.generate(FILE_ROWS).select("g", "y", "score").write_parquet(path)
     for job in [job for job in JOBS if not job.startswith("a year")]:
-        for copies in (1, 10) if job.startswith("exact") else (1, 10, 100):
+        for copies in (1, 10) if job.startswith(("exact", "summarize_")) else (1, 10, 100):
             yield measure(job, [path] * copies, copies * FILE_ROWS)
 
 

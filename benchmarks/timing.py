@@ -24,21 +24,18 @@ def run_peer(peer, log, engine):
     return result.collect(engine=engine) if isinstance(result, pl.LazyFrame) else result
 
 
-def fastest_peer(rivals, log):
-    """(ms, name, engine, result) of the fastest peer on its faster engine, or None."""
+def timed_peers(rivals, log):
+    """(ms, name, engine, result) of each peer on each engine, the fastest first."""
     timed = []
     for name, peer in rivals.items():
-        first, plan = best_of(partial(peer, log.lazy()), 0, 1)
-        if isinstance(plan, pl.DataFrame):
-            timed.append((first, name, "streaming", plan))
-        for engine in ("streaming", "in-memory") if isinstance(plan, pl.LazyFrame) else ():
-            ms, result = best_of(partial(run_peer, peer, log, engine), 0.2, 1)
+        ms, result = best_of(partial(peer, log.lazy()), 0, 1)
+        if isinstance(result, pl.DataFrame):
+            ms = min(ms, best_of(partial(peer, log.lazy()), 0.2, 1)[0]) if ms < 1000 else ms
+            timed.append((ms, name, "streaming", result))
+        for engine in ("streaming", "in-memory") if isinstance(result, pl.LazyFrame) else ():
+            ms, result = best_of(partial(run_peer, peer, log, engine), 0.3, 1)
             timed.append((ms, name, engine, result))
-    if not timed:
-        return None
-    ms, name, engine, result = min(timed, key=lambda entry: entry[0])
-    again, _ = best_of(partial(run_peer, rivals[name], log, engine), 0.5, 1)
-    return min(ms, again), name, engine, result
+    return sorted(timed, key=lambda entry: entry[0])
 
 
 RENAMED = {"prob_pred": "mean_score", "prob_true": "observed_rate"}
@@ -75,8 +72,8 @@ def show(rows):
         tbl_formatting="MARKDOWN",
         tbl_rows=-1,
         tbl_cols=-1,
-        tbl_width_chars=200,
-        fmt_str_lengths=80,
+        tbl_width_chars=300,
+        fmt_str_lengths=100,
         tbl_hide_column_data_types=True,
         tbl_hide_dataframe_shape=True,
         float_precision=1,

@@ -36,11 +36,16 @@ class Workload:
     tolerance: float = 1e-6
 
     def prepare(self, log):
+        """The log with the columns that this workload reads."""
         if self.task in ("scores", "array"):
             log = logs.with_class_scores(log)
         if self.task == "array":
             log = log.with_columns(array=pl.concat_arr(peers.SCORE_COLUMNS))
-        return logs.with_traits(log, 6) if self.verb == "worst_segments" else log
+        if self.verb == "worst_segments":
+            return logs.with_traits(log, 6)
+        unused = {"y", "score", "rival", "w", "label", "guess", "target", "estimate"}
+        _, actual, roles = TASKS[self.task]
+        return log.drop(unused - {actual, *map(str, [*roles.values(), *self.args])})
 
     def _named(self, log):
         kind, actual, roles = TASKS[self.task]

@@ -109,7 +109,7 @@ class Subject:
         """Each row's threshold, where the task takes it from a column or a table."""
         spec = self.source._spec
         column: pl.Expr | None = spec.columns.get("threshold")
-        return column if spec.cutoffs is None else spec.cutoffs.expr()
+        return column if spec.cutoffs is None else spec.cutoffs.expr(needed=pl.lit(False))
 
     def _like_own(self, data: pl.LazyFrame) -> pl.DataFrame | pl.LazyFrame:
         return data.collect() if isinstance(self.source._data, pl.DataFrame) else data

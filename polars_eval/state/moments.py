@@ -1,12 +1,13 @@
 """Centred moments that stay exact at large offsets, and that merge.
 
-Each cell keeps power sums about an anchor: the value of its heaviest row, which can't lie far from
+Each cell keeps power sums about an anchor: the value of the heaviest row, which can't lie far from
 the mean. Being a value of the data, the anchor makes the sums of a constant column exactly zero,
 however the cells are merged.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import combinations
@@ -68,6 +69,16 @@ def align(cells: pl.DataFrame, keys: Sequence[str], mass: str) -> pl.DataFrame:
         for name in cells.columns
         if name.startswith(MOMENT)
     ).drop(f"offset {name}" for name in anchors)
+
+
+def keep_their_digits(cells: pl.DataFrame, mass: str) -> bool:
+    """Whether centring the sums of squares will cancel three digits at most."""
+    squares = [name for name in cells.columns if re.fullmatch(rf"{MOMENT}(.)\1", name)]
+    sound = (
+        pl.col(name[:-1]) / pl.col(mass) * pl.col(name[:-1]) <= 0.999 * pl.col(name)
+        for name in squares
+    )
+    return bool(cells.filter(pl.col(mass) > 0).select(pl.all_horizontal(sound).all()).item())
 
 
 def anchor(values: pl.Expr, mass: pl.Expr | None, keys: Sequence[str]) -> pl.Expr:

@@ -57,6 +57,8 @@ class Plan:
     guards: list[Guard]
     kept: dict[str, pl.Expr] = field(default_factory=dict)
     """Columns held for every complete row."""
+    own_anchors: dict[str, pl.Expr] = field(default_factory=dict)
+    """An anchor for each segment, for when the cheaper one for all of them loses digits."""
     screen: Callable[[pl.DataFrame], None] | None = None
     """Refuses, from the cells of a few rows, labels that would make a cell of every row."""
 
@@ -159,9 +161,10 @@ def _plan_binary(made: Plan, rows: BinaryRows, needs: Needs) -> None:
 
 def seen_labels(settings: Settings, cells: pl.DataFrame) -> dict[str, pl.Series]:
     """The distinct labels of the rows that take part, by column."""
-    live = cells[MASS if settings.weighted else N] > 0
+    live = cells[MASS if settings.weighted else N].to_numpy() > 0
     roles = [role for role in ("actual", "predicted") if role in settings.names]
-    seen = {role: cells[role].filter(live).unique().drop_nulls() for role in roles}
+    cells = cells if live.all() else cells.filter(live)
+    seen = {role: cells[role].unique().drop_nulls() for role in roles}
     flags = "predicted" in seen and seen["predicted"].dtype == pl.Boolean
     if settings.kind == "binary" and flags and labels.is_text(seen["actual"].dtype):
         del seen["predicted"]  # it says "predicted positive", and names no label
@@ -245,8 +248,10 @@ def _plan_regression(
     for letter in (letters for letters in wanted if len(letters) == 1):
         values = variables[letter]
         mass = None if rows.mass is None else rows.if_live(rows.mass)
-        anchor = moments.anchor(rows.if_live(values), mass, segment_keys)
-        anchor = rows.stage(f"anchor {letter}", anchor)
+        anchor = rows.stage(f"anchor {letter}", moments.anchor(rows.if_live(values), mass, ()))
+        if segment_keys:
+            own = moments.anchor(rows.if_live(values), mass, segment_keys)
+            made.own_anchors[anchor.meta.output_name()] = own
         measures.append(fold(moments.ANCHOR + letter, anchor))
         offsets[letter] = values - anchor
     for letters in wanted:

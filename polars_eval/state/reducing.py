@@ -13,7 +13,7 @@ import polars as pl
 from polars_eval.errors import EvalError
 from polars_eval.inputs.rows import Guard
 from polars_eval.inputs.segments import KEY
-from polars_eval.state import cells
+from polars_eval.state import cells, moments
 from polars_eval.state.arrays import Array
 from polars_eval.state.cells import CELLS, SEGMENT
 from polars_eval.state.plans import Plan, Table
@@ -135,6 +135,10 @@ class _Reducer:
         if plan.screen is not None and is_first and batch.height > 100 * SCREEN_ROWS:
             plan.screen(self._cells(plan.tables[CELLS], rows.head(SCREEN_ROWS), "in-memory"))
         tables = {name: self._cells(table, rows, engine) for name, table in plan.tables.items()}
+        found = tables[CELLS]
+        if plan.own_anchors and not moments.keep_their_digits(found, cells.mass_of(found)):
+            anchored = rows.with_columns(**plan.own_anchors)
+            tables[CELLS] = self._cells(plan.tables[CELLS], anchored, engine)
         for name, table in tables.items():
             self.piles[name].add(table)
         if not plan.kept:
