@@ -53,6 +53,11 @@ def engine_for(rows: pl.DataFrame) -> Engine:
     return "in-memory" if rows.height < 30_000 else "streaming"
 
 
+def selected(query: pl.LazyFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """Collect a query that does not group. Streaming pays only once `rows` outgrow the cache."""
+    return query.collect(engine="in-memory" if rows.height < 3_000_000 else "streaming")
+
+
 def grouped(
     rows: pl.LazyFrame, keys: Mapping[str, pl.Expr], measures: Sequence[pl.Expr], engine: Engine
 ) -> pl.DataFrame:
@@ -67,7 +72,7 @@ def grouped(
         if (code := Code.of(columns, columns.height)) is not None:
             codes = columns.lazy().select(code.expr)
             if all(measure.meta.undo_aliases().meta.eq(LENGTH) for measure in measures):
-                found, count = tally(codes.collect(engine=engine).to_series(), code.span)
+                found, count = tally(selected(codes, columns).to_series(), code.span)
                 table = pl.DataFrame(
                     {CODE: found} | {m.meta.output_name(): count for m in measures}
                 )
@@ -110,7 +115,7 @@ def index_in(keys: pl.DataFrame, segments: pl.DataFrame) -> Array:
     """Each row's place in `segments`, in the narrowest unsigned type."""
     dtype = np.min_scalar_type(max(segments.height - 1, 0))
     if (code := Code.of(segments, max(keys.height, 1000))) is not None:
-        rows = keys.lazy().select(code.expr).collect(engine=engine_for(keys)).to_series().to_numpy()
+        rows = selected(keys.lazy().select(code.expr), keys).to_series().to_numpy()
         if code.span == segments.height:
             return rows
         places = np.zeros(code.span, dtype)

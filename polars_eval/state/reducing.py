@@ -130,7 +130,7 @@ class _Reducer:
     def add(self, plan: Plan, batch: pl.DataFrame, rows: pl.LazyFrame) -> None:
         engine = cells.engine_for(batch)
         if plan.guards:
-            self._check(plan.guards, rows.select(witnesses(plan.guards)).collect(engine=engine))
+            self._check(plan.guards, cells.selected(rows.select(witnesses(plan.guards)), batch))
         is_first = not self.piles and self.segments is None  # given segments stand alone
         if plan.screen is not None and is_first and batch.height > 100 * SCREEN_ROWS:
             plan.screen(self._cells(plan.tables[CELLS], rows.head(SCREEN_ROWS), "in-memory"))
