@@ -90,7 +90,6 @@ def against_peers(folder):
         assert differs is None, f"{name} on {variant}: {peer} differs in {differs}"
         log.write_ipc(path)
         own_mb, peer_mb = in_new_process(_memory_of_both, name, interface, peer, engine, path)
-        print(f"{name}, {variant}, {interface}: {peer_ms / ms:.1f}×", file=sys.stderr)
         yield {
             "workload": name,
             "log": variant,
@@ -159,6 +158,6 @@ def without_avx512():
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        timing.show(list(against_peers(Path(scratch))))
-        timing.show(list(overheads(Path(scratch))))
-    timing.show(list(without_avx512()))
+        timing.show(against_peers(Path(scratch)))
+        timing.show(overheads(Path(scratch)))
+    timing.show(without_avx512())

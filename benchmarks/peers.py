@@ -148,7 +148,7 @@ def rapidstats_auc(log):
 
 def rapidstats_bootstrap(log):
     rows = log.select(is_positive(log), "score").collect()
-    runs = rapidstats.Bootstrap(iterations=1000, seed=0, sampling_method="poisson")
+    runs = rapidstats.Bootstrap(iterations=1000, seed=0, sampling_method="poisson", chunksize=100)
     return pl.DataFrame(
         [runs.roc_auc(*rows)], ["roc_auc_low", "roc_auc", "roc_auc_high"], orient="row"
     )

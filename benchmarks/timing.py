@@ -1,6 +1,9 @@
 """Timing, peak memory, and the check that two tools agree."""
 
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -33,8 +36,9 @@ def timed_peers(rivals, log):
             ms = min(ms, best_of(partial(peer, log.lazy()), 0.2, 1)[0]) if ms < 1000 else ms
             timed.append((ms, name, "streaming", result))
         for engine in ("streaming", "in-memory") if isinstance(result, pl.LazyFrame) else ():
-            ms, result = best_of(partial(run_peer, peer, log, engine), 0.3, 1)
-            timed.append((ms, name, engine, result))
+            with suppress(pl.exceptions.ComputeError):  # polars-ds fails on one-class segments
+                ms, result = best_of(partial(run_peer, peer, log, engine), 0.3, 1)
+                timed.append((ms, name, engine, result))
     return sorted(timed, key=lambda entry: entry[0])
 
 
@@ -68,6 +72,9 @@ def memory_mb(field="VmHWM"):
 
 
 def show(rows):
+    """Print a Markdown table. Rows that are still being measured go to stderr as they come."""
+    if isinstance(rows, Iterator):
+        rows = [print(row, file=sys.stderr) or row for row in rows]
     with pl.Config(
         tbl_formatting="MARKDOWN",
         tbl_rows=-1,

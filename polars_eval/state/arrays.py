@@ -37,8 +37,10 @@ def sum_by(values: Array, group: Array, size: int) -> Array:
         total = np.zeros(size, values.dtype)
         np.add.at(total, group, values)
         return total
-    order = np.argsort(group, kind="stable")
-    return fold_runs(np.add, values[..., order], bounds_of(group[order], size))
+    if (group[1:] < group[:-1]).any():
+        order = np.argsort(group, kind="stable")
+        values, group = values.take(order, axis=-1), group[order]
+    return fold_runs(np.add, values, bounds_of(group, size))
 
 
 def bounds_of(sorted_group: Array, size: int) -> Array:
@@ -104,6 +106,9 @@ def as_series(name: str, values: Array) -> pl.Series:
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool a process: a forked child inherits no threads."""
+    # glibc keeps freed memory up to twice the largest block that it has unmapped. Until it has seen
+    # one this large, each block's working arrays are faulted in anew, which doubles the time.
+    np.empty(16 << 20, np.uint8)
     return ThreadPoolExecutor(pl.thread_pool_size(), thread_name_prefix="polars_eval")
 
 

@@ -21,8 +21,8 @@ from polars_eval.state import plans
 from polars_eval.state.base import State
 from polars_eval.state.binary import BinaryState
 from polars_eval.state.cells import CELLS, MASS, SEGMENT, N
+from polars_eval.state.labelling import check_binary_cells, check_labels, predicted_positive
 from polars_eval.state.needs import Loss, Needs, Peak
-from polars_eval.state.reading import check_labels, predicted_positive
 from polars_eval.state.reducing import broken_guards, witnesses
 from polars_eval.state.regression import RegressionState
 from polars_eval.state.scanning import Scan
@@ -107,7 +107,7 @@ class Aggregated:
         parts = (table.select(SEGMENT, pl.col(n).alias(role)) for n, role in self.labels.items())
         found = pl.concat(parts, how="diagonal")
         found = found.with_columns(pl.lit(1).alias(MASS if self.settings.weighted else N))
-        check_labels(partial(plans.check_binary_cells, self.settings), self.settings, found, True)
+        check_labels(partial(check_binary_cells, self.settings), self.settings, found, True)
         return BinaryState(self.settings, self.needs, len(groups), {CELLS: cells}, {})
 
 

@@ -9,7 +9,6 @@ from operator import mul
 
 import polars as pl
 
-from polars_eval.inputs import labels
 from polars_eval.inputs.rows import (
     PREDICTIONS,
     BinaryRows,
@@ -24,6 +23,7 @@ from polars_eval.inputs.spec import Settings
 from polars_eval.inputs.thresholds import Grid, edges_met
 from polars_eval.state import moments
 from polars_eval.state.cells import CELLS, LENGTH, LIVE, MASS, MASS_SQUARED, ROWS, N, fold
+from polars_eval.state.labelling import check_binary_cells
 from polars_eval.state.needs import (
     BIN_SCORES,
     CLUSTERS,
@@ -157,22 +157,6 @@ def _plan_binary(made: Plan, rows: BinaryRows, needs: Needs) -> None:
         grid = made.tables.pop("grid 0")
         cells.keys["grid"] = grid.keys["grid"]
         cells.measures += grid.measures[len(amounts(rows)) :]
-
-
-def seen_labels(settings: Settings, cells: pl.DataFrame) -> dict[str, pl.Series]:
-    """The distinct labels of the rows that take part, by column."""
-    live = cells[MASS if settings.weighted else N].to_numpy() > 0
-    roles = [role for role in ("actual", "predicted") if role in settings.names]
-    cells = cells if live.all() else cells.filter(live)
-    seen = {role: cells[role].unique().drop_nulls() for role in roles}
-    flags = "predicted" in seen and seen["predicted"].dtype == pl.Boolean
-    if settings.kind == "binary" and flags and labels.is_text(seen["actual"].dtype):
-        del seen["predicted"]  # it says "predicted positive", and names no label
-    return {settings.names[role]: found for role, found in seen.items()}
-
-
-def check_binary_cells(settings: Settings, cells: pl.DataFrame) -> None:
-    labels.check_binary(seen_labels(settings, cells), settings.positive)
 
 
 def _plan_multiclass(made: Plan, rows: MulticlassRows, needs: Needs) -> None:

@@ -65,11 +65,14 @@ class Stairs:
             low = np.subtract(before, start, dtype=np.float64)
             high = low if after is before else np.subtract(after, start, dtype=np.float64)
             return low, high, np.diff(bounds[-2:]).astype(np.float64)
-        climbed = np.zeros((*mass.shape[:-1], len(rows) + 1))
-        climbed[..., 1:] = running_sum(mass.take(rows, axis=-1), bounds)
+        climbed = running_sum(mass.take(rows, axis=-1), bounds)
 
         def upto(index: Array, start: Array) -> Array:
-            return climbed.take(index * (index > start), axis=-1)
+            if not len(rows):
+                return np.zeros((*mass.shape[:-1], len(index)))
+            found = climbed.take(index - 1, axis=-1).astype(np.float64, copy=False)
+            found[..., np.flatnonzero(index == start)] = 0
+            return found
 
         low = upto(before, start)
         return low, low if after is before else upto(after, start), upto(bounds[-1:], bounds[-2:-1])
