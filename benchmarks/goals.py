@@ -137,7 +137,8 @@ def overheads(folder):
         runs = WORKLOADS[f"{name}, ci"].on_frame, WORKLOADS[name].on_frame
         pairs[f"{name}, ci=0.95 / none"] = [partial(run, log) for run in runs]
     for name, runs in pairs.items():
-        first, second = (timing.best_of(run, 2)[0] for run in runs)
+        rounds = [[timing.best_of(run, 0, 1)[0] for run in runs] for _ in range(15)]
+        first, second = map(min, zip(*rounds, strict=True))  # in turns, so that drift hits both
         yield {
             "comparison": name,
             "ms": first,

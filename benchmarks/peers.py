@@ -107,6 +107,8 @@ def polars_ds_confusion(log):
 
 
 def polars_ds_auc(log):
+    if not _few_segments(log):
+        return None
     return per_segment(
         log, ["y", "score"], pds.query_roc_auc(is_positive(log), "score").alias("roc_auc")
     )
@@ -123,7 +125,7 @@ def polars_ds_regression(log):
 
 
 def _few_segments(log):
-    """A Python loop over very many segments is never the fastest peer, and takes minutes."""
+    """A call for each of very many segments is never the fastest peer, and takes minutes."""
     keys = logs.keys(log)
     return not keys or log.select(keys).head(5000).unique().collect().height <= 500
 
