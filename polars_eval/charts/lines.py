@@ -12,7 +12,6 @@ from polars_eval.charts.style import COLORS, MOST_PANELS
 from polars_eval.charts.subject import Subject
 from polars_eval.inputs.classes import Classes, locate
 from polars_eval.inputs.segments import By
-from polars_eval.tables.sweeps import require_scores
 
 CLASS = "chart class"
 
@@ -30,7 +29,7 @@ class Lines:
     def of(cls, subject: Subject, chart: str, by: By, most_panels: int = MOST_PANELS) -> Lines:
         settings, keys = subject.settings, subject.keys(by)
         subject.require(chart, "binary", "multiclass")
-        require_scores(settings, f"plot.{chart}")
+        settings.require_scores(f"plot.{chart}")
         if settings.kind == "binary":
             segments = Segments.largest(subject, keys, len(COLORS))
             return cls(segments, None, segments.notes)

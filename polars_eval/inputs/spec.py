@@ -44,6 +44,11 @@ class Settings:
     def has_scores(self) -> bool:
         return "score" in self.names or self.scored is not None
 
+    def require_scores(self, what: str) -> None:
+        if not self.has_scores:
+            argument = "score= in place of predicted=" if self.kind == "binary" else "scores="
+            raise EvalError(f"{what} needs scores, and this task has only labels. Pass {argument}.")
+
     def __str__(self) -> str:
         scores = [name for role, name in self.names.items() if role.startswith("score ")]
         shown: dict[str, object] = {

@@ -108,6 +108,11 @@ class Metric:
     series: Callable[[Any], pl.Series] | None = None
     """For a user's formula, its values in its own type."""
 
+    @property
+    def named(self) -> tuple[Metric, ...]:
+        """The catalogue's metrics behind this one: a formula's parts, or else itself."""
+        return self.parts or (self,)
+
 
 @dataclass(frozen=True)
 class Family:

@@ -44,11 +44,8 @@ def resolve(
         if name in extra:
             return extra[name]
         metric = catalogue.look_up(kind, name)
-        if catalogue.needs_scores(kind, metric) and not settings.has_scores:
-            argument = "score= in place of predicted=" if settings.kind == "binary" else "scores="
-            raise EvalError(
-                f"{name!r} needs scores, and this task has only labels. Pass {argument}."
-            )
+        if catalogue.needs_scores(kind, metric):
+            settings.require_scores(repr(name))
         return metric
 
     metrics: dict[str, Metric] = {}

@@ -50,7 +50,7 @@ class Contents:
     ) -> Contents:
         extra = request.resolve(settings, arguments.as_list(metrics), ())
         _require_no_ranking(extra)
-        names = sorted({part.name for metric in extra for part in metric.parts or [metric]})
+        names = sorted({part.name for metric in extra for part in metric.named})
         grid = Grid.of(thresholds)
         bins = 1 << (arguments.integer("score_bins", score_bins, 1) - 1).bit_length()
         if not settings.has_scores:
@@ -148,7 +148,7 @@ def _measure(need: Hashable) -> str | None:
 
 
 def _require_no_ranking(metrics: Sequence[Metric]) -> None:
-    parts = [part for metric in metrics for part in metric.parts or [metric]]
+    parts = [part for metric in metrics for part in metric.named]
     if ranked := [part.name for part in parts if SCORES in part.needs and part.error is None]:
         raise EvalError(
             f"A summary cannot answer {listing(ranked)}, which takes every row in order. "

@@ -19,13 +19,12 @@ from polars_eval.state.base import Scored
 from polars_eval.state.cells import SEGMENT, N, mass_of
 from polars_eval.state.needs import BIN_SCORES, SCORES
 from polars_eval.tables.question import Answer, Question, for_each_score, frame
-from polars_eval.tables.sweeps import require_scores
 
 Strategy: TypeAlias = Literal["uniform", "quantile"]
 
 
 def calibration(settings: Settings, bins: Thresholds, strategy: Strategy) -> Question:
-    require_scores(settings, "calibration")
+    settings.require_scores("calibration")
     require_choice("strategy", strategy, ("uniform", "quantile"))
     if strategy == "quantile":
         answer = partial(
@@ -118,7 +117,7 @@ def _quantile_calibration(bins: int, scored: Scored) -> Answer:
 
 
 def lift(settings: Settings, bins: int) -> Question:
-    require_scores(settings, "lift")
+    settings.require_scores("lift")
     return Question(
         frozenset({SCORES}),
         for_each_score(partial(_lift, arguments.integer("bins", bins, 1, arguments.MOST_BINS))),

@@ -54,7 +54,7 @@ class MetricColumns:
             columns[metric.name] = request.column(metric, viewed)
             errors = {
                 part.name: part.error(viewed)
-                for part in (metric.parts or [metric])
+                for part in metric.named
                 if part.error is not None and state.is_binned
             }
             if metric.name in bounds:

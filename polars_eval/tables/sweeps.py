@@ -100,18 +100,12 @@ class Sweep(Counts):
         return pl.DataFrame([threshold, *(request.column(metric, self) for metric in metrics)])
 
 
-def require_scores(settings: Settings, verb: str) -> None:
-    if not settings.has_scores:
-        argument = "score= in place of predicted=" if settings.kind == "binary" else "scores="
-        raise EvalError(f"{verb} needs scores, and this task has only labels. Pass {argument}.")
-
-
 def count_metrics(
     settings: Settings, verb: str, asked: Iterable[Asked], default: Sequence[str]
 ) -> list[Metric]:
-    require_scores(settings, verb)
+    settings.require_scores(verb)
     metrics = request.resolve(settings, asked, default, kind="binary")
-    parts = [part for metric in metrics for part in metric.parts or [metric]]
+    parts = [part for metric in metrics for part in metric.named]
     if others := [part.name for part in parts if part.needs - {PREDICTIONS}]:
         raise EvalError(
             f"{verb} takes metrics of tp, fp, fn and tn, but {listing(others)} does not depend "
@@ -147,7 +141,7 @@ def roc_curve(settings: Settings) -> Question:
         sweep = Sweep.descending(scored, None).with_origin(scored, np.nan)
         return Answer(sweep.segment, sweep.table([FPR, RECALL]).rename({"recall": "tpr"}))
 
-    require_scores(settings, "roc_curve")
+    settings.require_scores("roc_curve")
     return Question(grid_needs(None), for_each_score(answer))
 
 
@@ -156,5 +150,5 @@ def pr_curve(settings: Settings) -> Question:
         sweep = Sweep.descending(scored, None)
         return Answer(sweep.segment, sweep.table([RECALL, PRECISION]))
 
-    require_scores(settings, "pr_curve")
+    settings.require_scores("pr_curve")
     return Question(grid_needs(None), for_each_score(answer))
