@@ -263,3 +263,51 @@ def test_a_formula_never_sees_another_group():
     except pe.EvalError:
         return  # refusing is as good
     assert result["recall"].to_list() == [0, 0]
+
+
+@each_engine
+@pytest.mark.parametrize("by", [None, "g"])
+def test_a_random_argument_is_evaluated_once(by, engine):
+    log = make_log("binary", rows=1000).with_columns(s=pl.col("y") * 1.0)
+    task = pl.col("y").eval.binary(score=pl.col("s").shuffle())
+    outputs = task.confusion_matrix(), task.metrics("tp", "fp", "fn", "tn", "roc_auc")
+    query = log.lazy().select(outputs) if by is None else log.lazy().group_by(by).agg(outputs)
+    found = query.collect(engine=engine)
+    for counts in found["confusion_matrix"].struct.unnest(), found["tp", "fp", "fn", "tn"]:
+        assert counts.to_numpy().sum() == 1000
+        assert counts["fp"].equals(counts["fn"])  # A shuffle keeps the number of ones.
+    tp, fp, fn, tn = found["tp", "fp", "fn", "tn"].to_numpy().T
+    assert found["roc_auc"].to_numpy() == pytest.approx((tp / (tp + fn) + tn / (tn + fp)) / 2)
+
+
+def test_equal_groups_get_draws_of_their_own():
+    log = make_log("binary").drop("g").join(pl.DataFrame({"draw": range(20)}), how="cross")
+    shuffled = pl.col("y").eval.binary(score=pl.col("s").shuffle()).metrics("tp", "roc_auc")
+    assert log.group_by("draw").agg(shuffled)["roc_auc"].n_unique() > 10
+
+
+@pytest.mark.parametrize("metric", ["tp", "average_precision"])
+def test_a_literal_as_the_actual_value(on, metric):
+    log = on({"s": [0.9, 0.8, None, 0.1]})
+    expected = {"tp": 2, "average_precision": 1}[metric]
+    assert log.binary(pl.lit(1), score="s").metrics(metric).row(0) == (3, 1, expected)
+    assert log.binary(pl.lit(1), score=pl.lit(0.9)).metrics("tp").row(0) == (4, 0, 4)
+
+
+@pytest.mark.parametrize(("kind", "metric"), [("binary", "mcc"), ("regression", "mse")])
+def test_extreme_weights_are_refused_by_every_route(on, kind, metric):
+    with pytest.raises(pe.EvalError, match="Rescale"):
+        task_of(on(make_log(kind)), kind, weight=pl.col("w") * 1e200).metrics(metric)
+
+
+@each_engine
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical, pl.Enum(["no", "yes"])], ids=str)
+def test_long_windows_of_text_labels(dtype, engine):
+    """Gathering these windows, or comparing their text, would take ten billion steps."""
+    random, rows, window = np.random.default_rng(0), 200_000, 50_000
+    y, flagged = random.random((2, rows)) < 0.4
+    log = pl.LazyFrame({"i": range(rows), "y": np.where(y, "yes", "no"), "s": 1.0 * flagged})
+    recall = pl.col("y").cast(dtype).eval.binary(score="s", positive="yes").metrics("recall")
+    found = log.rolling("i", period=f"{window}i").agg(recall).collect(engine=engine)["recall"]
+    hits, positives = (c[window:] - c[:-window] for c in (np.cumsum(y & flagged), np.cumsum(y)))
+    np.testing.assert_allclose(found[window:], hits / positives)

@@ -22,12 +22,13 @@ from polars_eval.inputs.arguments import Column
 from polars_eval.inputs.rows import PREDICTIONS
 from polars_eval.metrics.metric import Metric
 from polars_eval.state import cells
-from polars_eval.state.arrays import Array, bounds_of, in_threads, ratio, run_starts, sum_by
+from polars_eval.state.arrays import Array, bounds_of, ratio, run_starts, sum_by
 from polars_eval.state.base import State
 from polars_eval.state.cells import LIVE, MASS, MASS_SQUARED, SEGMENT, N
 from polars_eval.state.needs import CLUSTERS, SCORES, VALUES
 from polars_eval.state.plans import CLUSTER, VALUE
 from polars_eval.state.scanning import PAIR
+from polars_eval.state.threads import in_threads, interruptible
 
 TILE = 1 << 18
 """Cells × resamples drawn at a time."""
@@ -124,7 +125,7 @@ def resample(
         tables = [_with_prior(states[0], tables[0])]
     bounds = bounds_of(tables[0][SEGMENT].to_numpy(), states[0].size)
     summaries = []
-    for first, end in _tiles(np.diff(bounds) * options.resamples):
+    for first, end in interruptible(_tiles(np.diff(bounds) * options.resamples)):
         own = slice(int(bounds[first]), int(bounds[end]))
         parts = [
             state.with_cells(table[own].with_columns(pl.col(SEGMENT) - first), end - first)
@@ -134,7 +135,8 @@ def resample(
         draw = partial(_draw, parts, weights, evaluate)
         starts = range(0, options.resamples, weights.at_a_time)
         # The first draw sorts the cells, on all threads; the others reuse that order.
-        draws = [draw(starts[0]), *(in_threads if threaded else map)(draw, starts[1:])]
+        draws = [draw(starts[0])]
+        draws += in_threads(draw, starts[1:]) if threaded else map(draw, interruptible(starts[1:]))
         summaries.append(summarise(np.concatenate(draws, axis=1)))
     return np.concatenate(summaries, axis=-1)
 

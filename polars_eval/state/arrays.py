@@ -6,19 +6,13 @@ the estimate and its resamples.
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def ratio(top: Array | float, bottom: Array | float) -> Array:
@@ -101,22 +95,3 @@ def as_series(name: str, values: Array) -> pl.Series:
     if values.dtype.kind != "f" or np.isfinite(values).all():
         return pl.Series(name, values)
     return pl.Series(name, np.where(np.isinf(values), np.nan, values), nan_to_null=True)
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool a process: a forked child inherits no threads."""
-    # glibc keeps freed memory up to twice the largest block that it has unmapped. Until it has seen
-    # one this large, each block's working arrays are faulted in anew, which doubles the time.
-    np.empty(16 << 20, np.uint8)
-    return ThreadPoolExecutor(pl.thread_pool_size(), thread_name_prefix="polars_eval")
-
-
-def in_threads(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """`map` on as many threads as Polars has. `function` must not call this itself."""
-    results: Iterable[R]
-    if len(items) < 2 or pl.thread_pool_size() == 1:
-        results = map(function, items)
-    else:
-        results = _pool(os.getpid()).map(function, items)
-    return iter(results)

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_eval.state.arrays import Array, in_threads
+from polars_eval.state.arrays import Array
+from polars_eval.state.threads import in_threads
 
 CODE = "code"
 

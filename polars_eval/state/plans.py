@@ -107,9 +107,7 @@ def amounts(rows: Rows, among: pl.Expr | None = None) -> dict[str, pl.Expr]:
 
 def _all_rows(rows: Rows) -> pl.Expr:
     if rows.count is None:
-        # In a user's query, a column argument may be filtered, and so shorter than its group.
-        own = LENGTH if rows.tidy else rows.columns["actual"][0].len().cast(pl.Int64)
-        return own.alias(ROWS)
+        return LENGTH.alias(ROWS)
     return _count(rows, rows.complete.is_not_null()).alias(ROWS)
 
 

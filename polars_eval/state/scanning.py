@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import polars as pl
 
+from polars_eval.inputs.evaluation import is_constant
 from polars_eval.inputs.rows import PREDICTIONS
 from polars_eval.inputs.segments import KEY
 from polars_eval.inputs.spec import Spec
@@ -45,6 +46,8 @@ class Scan:
             for model, spec in enumerate(self.specs)
             for role, expr in self._roles(spec).items()
         }
+        if all(map(is_constant, columns.values())):  # Polars would make a single row of these.
+            columns["row"] = pl.int_range(pl.len())
         return columns if self.cluster is None else columns | {CLUSTER: self.cluster}
 
     def plans(self, schema: pl.Schema, tidy: bool) -> list[Plan]:

@@ -19,7 +19,8 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from polars_eval.state.arrays import Array, in_threads
+from polars_eval.state.arrays import Array
+from polars_eval.state.threads import in_threads
 
 T = TypeVar("T")
 

@@ -19,12 +19,12 @@ from polars_eval.inputs.thresholds import Grid, Thresholds
 from polars_eval.metrics.metric import Metric
 from polars_eval.metrics.request import Asked
 from polars_eval.state import cells
-from polars_eval.state.arrays import in_threads
 from polars_eval.state.base import State
 from polars_eval.state.cells import CELLS
 from polars_eval.state.needs import SCORES, Needs, of_type
 from polars_eval.state.reading import read_state
 from polars_eval.state.reducing import Reduced
+from polars_eval.state.threads import in_threads
 from polars_eval.summaries import merging, sources, storage
 from polars_eval.summaries.contents import Contents, require_answerable
 from polars_eval.summaries.sources import PathName

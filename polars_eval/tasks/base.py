@@ -26,6 +26,7 @@ from polars_eval.summaries.contents import Contents
 from polars_eval.summaries.summary import COMPUTED_KEY, Summary
 from polars_eval.tables import metrics as metric_tables
 from polars_eval.tables.question import Question
+from polars_eval.tasks.deferring import deferred
 
 if TYPE_CHECKING:
     from polars_eval.charts import Plots
@@ -54,18 +55,16 @@ class Task(Generic[Frame]):
         keys = resolve_keys(by, self._data.collect_schema())
         return list(keys), self._data.select(**staged_keys(keys), **scan.columns())
 
-    def _run(self, scan: Scan, by: By, finish: Finish) -> Frame:
+    def _run(self, verb: str, scan: Scan, by: By, finish: Finish) -> Frame:
         names, staged = self._stage(scan, by)
         compute = partial(_compute, scan, names, finish)
         if isinstance(staged, pl.DataFrame):
             return compute(staged)
-        # Deferred whole, a verb can merge batches, and no later select or filter skips its checks.
-        schema = compute(pl.DataFrame(schema=staged.collect_schema())).schema
-        return pl.defer(partial(compute, staged), schema=schema)
+        return deferred(verb, staged, compute)
 
-    def _ask(self, question: Question, by: By, overall: bool, *rivals: Spec) -> Frame:
+    def _ask(self, verb: str, question: Question, by: By, overall: bool, *rivals: Spec) -> Frame:
         scan = Scan((self._spec, *rivals), question.needs, question.cluster)
-        return self._run(scan, by, partial(question.table, overall))
+        return self._run(verb, scan, by, partial(question.table, overall))
 
     def metrics(
         self, *metrics: Asked, by: By = None, overall: bool = False, ci: CI | None = None
@@ -95,7 +94,7 @@ class Task(Generic[Frame]):
         │ b   ┆ 1   ┆ 0         ┆ null      ┆ 0      │
         └─────┴─────┴───────────┴───────────┴────────┘
         """
-        return self._ask(metric_tables.metrics(self._settings, metrics, ci), by, overall)
+        return self._ask("metrics", metric_tables.metrics(self._settings, metrics, ci), by, overall)
 
     def compare(
         self,
@@ -128,7 +127,7 @@ class Task(Generic[Frame]):
         """
         rival = self._spec.challenger(expand(challenger, self._data), threshold, self._data)
         question = comparing.compare(self._settings, rival.settings, metrics, ci)
-        return self._ask(question, by, overall, rival)
+        return self._ask("compare", question, by, overall, rival)
 
     def worst_segments(
         self,
@@ -160,7 +159,7 @@ class Task(Generic[Frame]):
         """
         search = Search(self._settings, metric, depth, min_n, top)
         search.subsets(list(resolve_keys(columns, self._data.collect_schema())))
-        return self._run(Scan((self._spec,), search.needs), columns, search.table)
+        return self._run("worst_segments", Scan((self._spec,), search.needs), columns, search.table)
 
     def gaps(self, *metrics: Asked, by: By, min_n: int = 30) -> Frame:
         """For each metric, its lowest and highest segment, and the p-value that all are equal.
@@ -182,7 +181,7 @@ class Task(Generic[Frame]):
         └─────┴────────────────┘
         """
         gaps = Gaps(self._settings, metrics, min_n)
-        return self._run(Scan((self._spec,), gaps.needs), by, gaps.table)
+        return self._run("gaps", Scan((self._spec,), gaps.needs), by, gaps.table)
 
     def check(
         self,

@@ -36,7 +36,7 @@ class BinaryTask(ScoredTask[Frame]):
         │ 1   ┆ 0   ┆ 1   ┆ 1   │
         └─────┴─────┴─────┴─────┘
         """
-        return self._ask(confusion.binary(), by, overall)
+        return self._ask("confusion_matrix", confusion.binary(), by, overall)
 
     def pick_threshold(
         self,
@@ -78,5 +78,8 @@ class BinaryTask(ScoredTask[Frame]):
         """
         require_reusable(by, self._data.collect_schema())
         return self._ask(
-            pick_threshold(self._settings, maximize, minimize, where, thresholds), by, overall
+            "pick_threshold",
+            pick_threshold(self._settings, maximize, minimize, where, thresholds),
+            by,
+            overall,
         )

@@ -7,6 +7,7 @@ from collections import defaultdict
 import polars as pl
 
 from polars_eval.inference.intervals import CI
+from polars_eval.inputs.evaluation import may_be_random
 from polars_eval.inputs.rows import BinaryRows
 from polars_eval.inputs.spec import Spec
 from polars_eval.inputs.thresholds import Thresholds
@@ -63,8 +64,9 @@ class TaskExpr:
         # The in-memory engine repeats all the work for each output column, so each carries only
         # its own needs. The streaming engine finds what they have in common.
         alike: dict[Needs, list[Metric]] = defaultdict(list)
+        one_draw = any(map(may_be_random, self._spec.columns.values()))
         for metric in asked:
-            alike[metric.needs].append(metric)
+            alike[frozenset() if one_draw else metric.needs].append(metric)
         outputs: dict[str, pl.Expr] = {}
         for together in alike.values():
             columns = MetricColumns([], together, ci)
@@ -139,15 +141,21 @@ class BinaryExpr(ScoredExpr):
         question = confusion.binary()
         checked = self._table("tp", question, grouping.column_of("tp")).is_not_null()
 
-        def build(typed: groups.Typed) -> pl.Expr:
+        def classify(packed: pl.Series) -> pl.Series:
+            frame = packed.struct.unnest()
+            typed = {name: (pl.col(name), dtype) for name, dtype in frame.schema.items()}
             rows = groups.rows_of(self._settings, typed)
             assert isinstance(rows, BinaryRows)
             actual, predicted = (~flag for flag in groups.binary_flags(rows).values())
             place = actual.cast(pl.UInt8) + 2 * predicted.cast(pl.UInt8)
-            return pl.when(rows.complete & checked).then(place).cat.to(OUTCOME)
+            return frame.select(pl.when(rows.complete).then(place).cat.to(OUTCOME)).to_series()
 
-        columns = Scan((self._spec,), question.needs).columns()
-        return grouping.with_dtypes(columns, build).alias("outcome")
+        # Packed into one Struct, each argument is evaluated once for each row.
+        columns = pl.struct(
+            e.alias(n) for n, e in Scan((self._spec,), question.needs).columns().items()
+        )
+        outcome = columns.map_batches(classify, OUTCOME, is_elementwise=True)
+        return pl.when(checked).then(outcome).alias("outcome")
 
 
 class MulticlassExpr(ScoredExpr):

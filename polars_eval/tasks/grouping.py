@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from threading import Lock
 
 import numpy as np
 import polars as pl
 
+from polars_eval.inputs.evaluation import may_be_random
 from polars_eval.inputs.spec import Spec
 from polars_eval.state import cells
 from polars_eval.state.groups import Aggregated, Gathered, Typed, streams
@@ -19,6 +20,8 @@ from polars_eval.tables.question import Answer, Question
 
 Shape = Callable[[Answer, int], pl.Series]
 """From the answer for so many groups to a value for each."""
+
+_MEMORY_LOCK = Lock()
 
 
 def with_dtypes(columns: dict[str, pl.Expr], build: Callable[[Typed], pl.Expr]) -> pl.Expr:
@@ -51,16 +54,13 @@ def answered(spec: Spec, question: Question, shapes: dict[str, Shape]) -> dict[s
     columns = scan.columns()
     planned: dict[tuple[pl.DataType, ...], _Answers] = {}
 
-    def build(shape: Shape, typed: Typed) -> pl.Expr:
+    def build(name: str, typed: Typed) -> pl.Expr:
         dtypes = tuple(dtype for _, dtype in typed.values())
         if dtypes not in planned:
-            planned[dtypes] = _Answers(scan, question, typed, len(shapes))
-        return planned[dtypes].expr(shape)
+            planned[dtypes] = _Answers(scan, question, typed, shapes)
+        return planned[dtypes].expr(name)
 
-    return {
-        name: with_dtypes(columns, partial(build, shape)).alias(name)
-        for name, shape in shapes.items()
-    }
+    return {name: with_dtypes(columns, partial(build, name)).alias(name) for name in shapes}
 
 
 def column_of(name: str) -> Shape:
@@ -76,50 +76,61 @@ def as_lists(answer: Answer, size: int) -> pl.Series:
     return cells.as_lists(answer.table, answer.segment, size)
 
 
-class _Answers:
-    """A question about columns of known types."""
+@dataclass(eq=False)
+class _Call:
+    """One batch of groups, for which Polars calls each output column's function separately."""
 
-    def __init__(self, scan: Scan, question: Question, typed: Typed, outputs: int) -> None:
-        self.question, self.outputs = question, outputs
-        route = Aggregated if streams(scan.specs[0].settings, scan.needs) else Gathered
-        self.route = route(scan, typed)
-        self.recent: deque[_Remembered] = deque(maxlen=2 * pl.thread_pool_size())
+    identity: pl.Series
+    groups: pl.Series
+    served: set[str] = field(default_factory=set)
+    answer: Answer | None = None
+
+
+class _Answers:
+    """A question about columns of known types, whose output columns share one answer."""
+
+    def __init__(
+        self, scan: Scan, question: Question, typed: Typed, shapes: dict[str, Shape]
+    ) -> None:
+        self.question, self.shapes = question, shapes
+        self.route = (Aggregated if streams(scan.specs[0], scan.needs) else Gathered)(scan, typed)
+        self.inputs = [self.route.packed]
+        arguments = [expr for expr, _ in typed.values()]
+        if len(shapes) > 1 and any(map(may_be_random, arguments)):
+            # Polars draws anew for each output. The columns that the draws come from show which
+            # calls belong together, and all of those use the first draw.
+            roots = {name for expr in arguments for name in expr.meta.root_names()}
+            self.inputs.append(pl.struct(sorted(roots)).implode())
+        self.recent: deque[_Call] = deque(maxlen=2 * pl.thread_pool_size())
         empty = pl.DataFrame(schema={name: dtype for name, (_, dtype) in typed.items()})
         with np.errstate(all="ignore"):
             self.blank = question.answer(*scan.states(empty, pl.DataFrame())[1])
 
-    def expr(self, shape: Shape) -> pl.Expr:
+    def expr(self, output: str) -> pl.Expr:
+        shape = self.shapes[output]
         dtype = shape(self.blank, 1).dtype
 
-        def finish(groups: pl.Series) -> pl.Series:
-            if groups.is_empty():
+        def finish(inputs: Sequence[pl.Series]) -> pl.Series:
+            if inputs[0].is_empty():
                 return pl.Series(dtype=dtype)
-            return shape(self._answer(groups), len(groups))
+            call = self._call(output, groups=inputs[0], identity=inputs[-1])
+            # Two threads may both compute this. Making one wait could starve the other's query.
+            if call.answer is None:
+                with np.errstate(all="ignore"):
+                    call.answer = self.question.answer(self.route.state(call.groups))
+            return shape(call.answer, len(call.groups))
 
-        return self.route.packed.map_batches(finish, dtype, is_elementwise=True)
+        return pl.map_batches(self.inputs, finish, dtype, is_elementwise=True)
 
-    def _answer(self, groups: pl.Series) -> Answer:
-        """Polars calls `finish` anew for each output column, so equal groups are answered once.
-
-        There is no lock: a waiting Polars thread could starve the query that it waits for, while
-        a race only repeats work.
-        """
-        for known in tuple(self.recent):
-            if known.groups.equals(groups):
-                known.uses += 1
-                if known.uses >= self.outputs:
-                    with suppress(ValueError):
-                        self.recent.remove(known)
-                return known.answer
-        with np.errstate(all="ignore"):
-            answer = self.question.answer(self.route.state(groups))
-        if self.outputs > 1:
-            self.recent.append(_Remembered(groups, answer))
-        return answer
-
-
-@dataclass(eq=False)
-class _Remembered:
-    groups: pl.Series
-    answer: Answer
-    uses: int = 1
+    def _call(self, output: str, groups: pl.Series, identity: pl.Series) -> _Call:
+        """The call that another output has begun for the same groups, or else a new one."""
+        with _MEMORY_LOCK:
+            others = (call for call in reversed(self.recent) if output not in call.served)
+            call = next((call for call in others if call.identity.equals(identity)), None)
+            if call is None:
+                call = _Call(identity, groups)
+                self.recent.append(call)
+            call.served.add(output)
+            if len(call.served) == len(self.shapes):
+                self.recent.remove(call)
+            return call

@@ -49,7 +49,7 @@ class MulticlassTask(ScoredTask[Frame]):
         │ b      ┆ b         ┆ 1     ┆ 1.0   │
         └────────┴───────────┴───────┴───────┘
         """
-        return self._ask(confusion.multiclass(normalize, zeros), by, overall)
+        return self._ask("confusion_matrix", confusion.multiclass(normalize, zeros), by, overall)
 
     def one_vs_all(
         self, *metrics: Asked, by: By = None, overall: bool = False, ci: CI | None = None
@@ -70,4 +70,4 @@ class MulticlassTask(ScoredTask[Frame]):
         │ b           ┆ 1       ┆ 1   ┆ 1   ┆ 0   ┆ 1   ┆ 1.0    │
         └─────────────┴─────────┴─────┴─────┴─────┴─────┴────────┘
         """
-        return self._ask(one_vs_all(self._settings, metrics, ci), by, overall)
+        return self._ask("one_vs_all", one_vs_all(self._settings, metrics, ci), by, overall)

@@ -40,7 +40,12 @@ class ScoredTask(Task[Frame]):
         │ 0.7       ┆ 1   ┆ 0   ┆ 1   ┆ 2   ┆ 0.5    │
         └───────────┴─────┴─────┴─────┴─────┴────────┘
         """
-        return self._ask(sweeps.threshold_sweep(self._settings, metrics, thresholds), by, overall)
+        return self._ask(
+            "threshold_sweep",
+            sweeps.threshold_sweep(self._settings, metrics, thresholds),
+            by,
+            overall,
+        )
 
     def roc_curve(self, *, by: By = None, overall: bool = False) -> Frame:
         """The origin, then the false and true positive rates at each distinct score, descending.
@@ -59,7 +64,7 @@ class ScoredTask(Task[Frame]):
         │ 0.6       ┆ 1.0 ┆ 1.0 │
         └───────────┴─────┴─────┘
         """
-        return self._ask(sweeps.roc_curve(self._settings), by, overall)
+        return self._ask("roc_curve", sweeps.roc_curve(self._settings), by, overall)
 
     def pr_curve(self, *, by: By = None, overall: bool = False) -> Frame:
         """Recall and precision at each distinct score, descending.
@@ -77,7 +82,7 @@ class ScoredTask(Task[Frame]):
         │ 0.6       ┆ 1.0    ┆ 0.5       │
         └───────────┴────────┴───────────┘
         """
-        return self._ask(sweeps.pr_curve(self._settings), by, overall)
+        return self._ask("pr_curve", sweeps.pr_curve(self._settings), by, overall)
 
     def calibration(
         self,
@@ -106,7 +111,9 @@ class ScoredTask(Task[Frame]):
         │ 0.5     ┆ 1.0      ┆ 2   ┆ 0.75       ┆ 0.5           │
         └─────────┴──────────┴─────┴────────────┴───────────────┘
         """
-        return self._ask(bin_tables.calibration(self._settings, bins, strategy), by, overall)
+        return self._ask(
+            "calibration", bin_tables.calibration(self._settings, bins, strategy), by, overall
+        )
 
     def lift(self, bins: int = 10, *, by: By = None, overall: bool = False) -> Frame:
         """Gain and lift in bins of equal size, from the top scores down.
@@ -127,4 +134,4 @@ class ScoredTask(Task[Frame]):
         │ 2   ┆ 0.1       ┆ 0.0  │
         └─────┴───────────┴──────┘
         """
-        return self._ask(bin_tables.lift(self._settings, bins), by, overall)
+        return self._ask("lift", bin_tables.lift(self._settings, bins), by, overall)

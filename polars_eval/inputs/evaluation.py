@@ -1,0 +1,31 @@
+"""What can be told of a user's column expression before Polars evaluates it."""
+
+from __future__ import annotations
+
+import re
+
+import polars as pl
+
+
+def is_constant(expr: pl.Expr) -> bool:
+    """Whether it is one value, computed from no column."""
+    return not expr.meta.root_names() and _is(expr, "is_scalar")
+
+
+def is_per_row(expr: pl.Expr) -> bool:
+    """Whether each row gets a value that depends on that row alone."""
+    return _is(expr, "is_row_separable") and (
+        _is(expr, "is_length_preserving") or is_constant(expr)
+    )
+
+
+def may_be_random(expr: pl.Expr) -> bool:
+    """Whether two evaluations on the same rows can differ. A rank can break its ties at random."""
+    return bool(expr.meta.root_names() and re.search(r"\.(shuffle|sample|rank)\(", str(expr)))
+
+
+def _is(expr: pl.Expr, test: str) -> bool:
+    try:
+        return bool(getattr(expr.meta, test)())
+    except pl.exceptions.PolarsError:  # Only the frame's schema could tell.
+        return False

@@ -1,0 +1,33 @@
+"""A verb on a LazyFrame, as one node of a query plan that runs when the plan is collected."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import polars as pl
+
+Compute = Callable[[pl.DataFrame | pl.LazyFrame], pl.DataFrame]
+
+
+def deferred(verb: str, source: pl.LazyFrame, compute: Compute) -> pl.LazyFrame:
+    """A LazyFrame of `compute(source)`, whose schema is that of the result for no rows.
+
+    Polars starts all the sources of a query at once, each on a thread of its own, but runs only a
+    few `map_batches` nodes at a time. So the verb is such a node, and any number of them finish in
+    bounded memory. Its input is an empty frame whose one column name describes it in `explain()`.
+    """
+    schema = compute(pl.DataFrame(schema=source.collect_schema())).schema
+    description = f"eval.{verb} of\n{source.explain()}"
+    run = partial(_run_outside_the_pool, partial(compute, source), schema)
+    return pl.LazyFrame(schema={description: pl.Null}).map_batches(run, schema=schema)
+
+
+def _run_outside_the_pool(
+    compute: Callable[[], pl.DataFrame], schema: pl.Schema, _: pl.DataFrame
+) -> pl.DataFrame:
+    """Run `compute` without holding one of Polars' worker threads, which its scan may need.
+
+    The in-memory engine calls `map_batches` on such a thread, and `pl.defer` moves off it.
+    """
+    return pl.defer(compute, schema=schema).collect(engine="in-memory")
