@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Collection, Iterable
 from itertools import islice
 
@@ -49,10 +48,17 @@ def listing(values: Iterable[object], most: int = 8) -> str:
     return ", ".join(shown if len(shown) <= most else [*shown[:most], "..."])
 
 
-def as_code(name: str) -> str:
-    """A column as the user would type it in a fix. For an expression's text, its first column."""
-    inner = re.search(r'col\("(.*?)"\)', name)
-    return f"pl.col({json.dumps(inner[1] if inner else name, ensure_ascii=False)})"
+def is_pattern(name: str) -> bool:
+    """Whether `pl.col` would take this name for a wildcard or a regular expression."""
+    return name == "*" or (name.startswith("^") and name.endswith("$"))
+
+
+def as_code(*names: str) -> str:
+    """These columns as the user would type them in a fix. An expression's text can't be typed."""
+    if any('col("' in name for name in names):
+        return "(your expression)"
+    function = "pl.selectors.by_name" if any(map(is_pattern, names)) else "pl.col"
+    return f"{function}({', '.join(json.dumps(name, ensure_ascii=False) for name in names)})"
 
 
 def require_choice(argument: str, value: object, choices: Collection[object]) -> None:

@@ -35,6 +35,7 @@ class Eval(Generic[Frame]):
 
     A DataFrame gives DataFrames, and a LazyFrame gives LazyFrames. A pyarrow Dataset is read
     lazily; any other Arrow stream, such as a pandas frame or a DuckDB relation, at once.
+    A pandas `Period` becomes the date on which it starts, and an ordered `Categorical` an Enum.
 
     Examples
     --------
@@ -129,7 +130,8 @@ class Eval(Generic[Frame]):
             Predicted labels. Without them the highest score wins, and the earlier class on a tie.
         scores
             A mapping of class to column, a list (or selector) of columns named after their classes,
-            or one List or Array column in the order of `classes`.
+            a Struct with a field for each class, or one List, Array or Spark vector column in the
+            order of `classes`.
         classes
             The classes in order. By default, the Enum of `actual`, else the classes of `scores`,
             else the sorted labels.
@@ -151,10 +153,11 @@ class Eval(Generic[Frame]):
         │ 4   ┆ 0         ┆ 0.75     ┆ 0.777778 │
         └─────┴───────────┴──────────┴──────────┘
         """
-        from polars_eval.inputs import arguments, spec
+        from polars_eval.inputs import spec
+        from polars_eval.inputs.scores import as_columns
         from polars_eval.tasks.multiclass import MulticlassTask
 
-        scores = arguments.expand(scores, self._data)
+        scores = as_columns(scores, self._data)
         named = spec.multiclass(actual, predicted, scores, classes, zero_division, weight, count)
         return MulticlassTask(self._data, named)
 

@@ -78,7 +78,7 @@ BAD_DATA = {
     "text threshold": ({"rest": ["0.5"] * 3}, scored(threshold="rest"), "'rest'", "'0.5'", "cast"),
     "infinite target": ({"label": [1.0, -INF, 2]}, amounts("mae"), "'label'", "-inf", "is_finite"),
     "infinite estimate": ({"prob": [1.0, INF, 2]}, amounts(), "'prob'", "inf", "is_finite"),
-    "text target": ({"label": ["1,5"] * 3}, amounts(), "'label'", "'1,5'", ".cast(pl.Float64)"),
+    "text target": ({"label": ["1,5"] * 3}, amounts(), "'label'", "'1,5'", "decimal mark"),
     "outside classes": ({"guess": [1, 0, 7]}, classes(classes=[0, 1]), "'guess'", "7", "classes="),
     "classes' type": ({}, classes(classes=["0", "1"]), "'label'", "'0', '1'", "classes="),
     "no score column": ({"label": [1, 0, 7]}, classes(scores=SCORES), "'label'", "7", "scores="),
@@ -98,7 +98,7 @@ BAD_DATA = {
     "expression as label": (
         {"label": [0, 1, 2]},
         lambda data: data.binary(pl.col("label") * 2, score="prob").metrics(),
-        *("0, 2, 4", 'pl.col("label")'),
+        *("0, 2, 4", "(your expression) == 4"),
     ),
     "one score": ({}, classes(scores="prob", classes=[0, 1]), "'prob'", "scores=[...]"),
 }

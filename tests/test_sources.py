@@ -108,9 +108,11 @@ def test_numbers_that_a_csv_reader_left_as_text():
         log.eval.binary("y", score="s").metrics()
     assert 'pl.col("s").cast(pl.String).str.strip_chars().cast(pl.Float64)' in str(error.value)
     score = pl.col("s").cast(pl.String).str.strip_chars().cast(pl.Float64)
-    with pytest.raises(pe.EvalError, match=r"'0', '1'.*pl.col\(\"y\"\).cast\(pl.Float64\)"):
+    with pytest.raises(pe.EvalError, match="'0', '1'") as error:
         log.eval.binary("y", score=score).metrics()
-    task = log.eval.binary(pl.col("y").cast(pl.Float64), score=score)
+    assert 'pl.col("y").cast(pl.String).str.strip_chars().cast(pl.Float64)' in str(error.value)
+    actual = pl.col("y").cast(pl.String).str.strip_chars().cast(pl.Float64)
+    task = log.eval.binary(actual, score=score)
     assert task.confusion_matrix().rows() == [(1, 0, 0, 1)]
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from polars_eval.errors import EvalError
+from polars_eval.errors import EvalError, is_pattern
 
 Column: TypeAlias = str | pl.Expr
 
@@ -18,16 +18,26 @@ MOST_RESULT_ROWS = 100_000_000
 MOST_BINS = 5_000_000
 
 
+def named(name: str) -> pl.Expr:
+    """The column with exactly this name, even if the name is `*` or looks like a pattern."""
+    return pl.selectors.by_name(name).as_expr() if is_pattern(name) else pl.col(name)
+
+
+def _is_named(expr: pl.Expr) -> bool:
+    name = expr.meta.output_name(raise_if_undetermined=False)
+    return name is not None and expr.meta.eq(named(name))
+
+
 def column(argument: str, value: object) -> pl.Expr:
     """A name or an expression, as an expression for exactly one column."""
-    expr = pl.col(value) if isinstance(value, str) else value
+    expr = named(value) if isinstance(value, str) else value
     if not isinstance(expr, pl.Expr):
         raise EvalError(
             f"{argument}= takes a column name or a Polars expression, not {type(value).__name__}. "
             "Add values to the frame with .with_columns(...), and pass that column's name. "
             "A column for each class goes in multiclass(scores=[...])."
         )
-    if expr.meta.has_multiple_outputs():
+    if expr.meta.has_multiple_outputs() and not _is_named(expr):
         raise EvalError(
             f"{argument}= takes one column, but {expr} can select several. "
             "Name one, or .unpivot() them and use by=."
@@ -45,7 +55,7 @@ def expand(given: Any, data: pl.DataFrame | pl.LazyFrame) -> Any:
 
 def describe(expr: pl.Expr) -> str:
     """What messages call a column argument: its name, or the expression's text."""
-    return expr.meta.output_name() if expr.meta.is_column() else str(expr)
+    return expr.meta.output_name() if _is_named(expr) else str(expr)
 
 
 def flatten(values: Iterable[Any]) -> list[Any]:

@@ -17,8 +17,10 @@ from polars_eval.inputs.spec import Settings
 class Classes:
     """What the settings and the type of `actual` say of the classes, before any row is read."""
 
-    def __init__(self, settings: Settings, dtype: pl.DataType) -> None:
-        self.settings, self.dtype = settings, dtype
+    def __init__(
+        self, settings: Settings, dtype: pl.DataType, predicted_dtype: pl.DataType | None = None
+    ) -> None:
+        self.settings, self.dtype, self.predicted_dtype = settings, dtype, predicted_dtype
         self.declared: pl.Series | None = None
         self.source = "classes="
         if settings.classes is not None:
@@ -91,6 +93,12 @@ class Classes:
         """`classes` as results show them: in the type of `actual`."""
         if self.dtype == pl.Null:
             return classes
+        has_own_categories = isinstance(self.dtype, pl.Categorical) and not (
+            self.dtype.categories.is_global()
+        )
+        if has_own_categories and (self.known is not None or self.predicted_dtype != self.dtype):
+            # A class may be new to the user's Categories, and a cast would add it to them.
+            return classes.cast(pl.String)
         shown = labels.in_dtype(classes, self.dtype)
         if shown.has_nulls():
             name = self.settings.names["actual"]

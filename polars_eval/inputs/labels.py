@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import combinations
 from typing import Any, TypeAlias
@@ -11,21 +11,17 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from polars_eval.errors import EvalError, as_code, listing
+from polars_eval.inputs import dtypes
+from polars_eval.inputs.dtypes import is_number as is_number
+from polars_eval.inputs.dtypes import is_text as is_text
 
 Label: TypeAlias = str | bool | int | float
 
 Seen: TypeAlias = Mapping[str, pl.Series]
 """The distinct labels found, by the name of their column."""
 
+_MISSING_AS_TEXT = ["", "na", "n/a", "#n/a", "<na>", "null", "nan", "none", "\\n"]
 _NUMBER_AS_TEXT = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE)
-
-
-def is_text(dtype: pl.DataType) -> bool:
-    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
-
-
-def is_number(dtype: pl.DataType) -> bool:
-    return dtype.is_numeric() or dtype == pl.Boolean
 
 
 def as_label(argument: str, value: Any) -> Label:
@@ -33,6 +29,13 @@ def as_label(argument: str, value: Any) -> Label:
     if not isinstance(plain, str | int | float) or plain != plain:
         raise EvalError(f"{argument}= takes text, numbers or Booleans as labels, not {value!r}.")
     return plain
+
+
+def number_in(text: str) -> int | float | None:
+    """The number that this text spells, if any. "true" spells 1 and "false" spells 0."""
+    if not _NUMBER_AS_TEXT.fullmatch(text):
+        return {"false": 0, "true": 1}.get(text.strip().lower())
+    return int(text) if text.strip().lstrip("+-").isdigit() else float(text)
 
 
 def label_series(labels: Sequence[Label]) -> pl.Series:
@@ -44,17 +47,9 @@ def label_series(labels: Sequence[Label]) -> pl.Series:
 def union(columns: Sequence[pl.Series]) -> pl.Series:
     """The distinct labels of all the columns, sorted, in a type that holds them all."""
     filled = [labels for labels in columns if len(labels)] or [columns[0]]
-    if len({labels.dtype for labels in filled}) > 1 or is_text(filled[0].dtype):
-        common = common_dtype([labels.dtype for labels in filled])
-        filled = [labels.cast(common) for labels in filled]
-    return pl.concat(filled).unique().sort()
-
-
-def common_dtype(dtypes: Sequence[pl.DataType]) -> pl.DataType:
-    if any(is_text(dtype) for dtype in dtypes):
-        return pl.String()
-    whole = all(dtype.is_integer() or dtype == pl.Boolean for dtype in dtypes)
-    return pl.Int128() if whole else pl.Float64()
+    if is_text(filled[0].dtype):  # an Enum would sort in its own order
+        filled = [labels.cast(pl.String) for labels in filled]
+    return pl.concat(dtypes.unified("The set of labels", filled)).unique().sort()
 
 
 def in_dtype(labels: pl.Series, dtype: pl.DataType) -> pl.Series:
@@ -65,11 +60,10 @@ def in_dtype(labels: pl.Series, dtype: pl.DataType) -> pl.Series:
         return labels.cast(pl.String).cast(dtype, strict=False)
     if not (is_number(dtype) and is_number(labels.dtype)):
         return pl.Series(labels.name, [None] * len(labels), dtype)
-    values = labels.cast(common_dtype([labels.dtype]))
-    cast = values.cast(dtype, strict=False)
-    if dtype.is_float():  # Float32 0.1 is the class 0.1
-        return cast
-    return pl.select(pl.when(cast.cast(values.dtype) == values).then(cast)).to_series()
+    numbers = labels.cast(pl.Int8) if labels.dtype == pl.Boolean else labels
+    cast = numbers.cast(dtype, strict=False)
+    before, after = dtypes.comparable([numbers, cast])
+    return pl.select(pl.when(before == after).then(cast)).to_series()
 
 
 def position(labels: pl.Expr, dtype: pl.DataType, classes: pl.Series) -> pl.Expr:
@@ -103,15 +97,16 @@ def check_kinds(seen: Seen) -> None:
     filled = {name: labels for name, labels in seen.items() if len(labels)}
     for name, labels in filled.items():
         if not (is_text(labels.dtype) or is_number(labels.dtype)):
+            shown = listing(labels.head(4).to_list(), 3)
             raise EvalError(
-                f"{name!r} has type {labels.dtype}, with values such as {listing(labels, 3)}. "
-                "Labels must be text, numbers or Booleans: cast it, as in .cast(pl.String)."
+                f"{name!r} has type {labels.dtype}, with values such as {shown}. "
+                f"Labels must be text, numbers or Booleans. {_as_labels(name, labels.dtype)}"
             )
     texts = [name for name, labels in filled.items() if is_text(labels.dtype)]
     numbers = [name for name in filled if name not in texts]
     if texts and numbers:
         text, other = filled[texts[0]].sort(), filled[numbers[0]].sort()
-        fix = _cast_hint(texts[0], text.head(20).to_list()) or (
+        fix = _cast_hint(texts[:1], text.head(20).to_list()) or (
             f"Give both one type, as in {as_code(numbers[0])}.replace_strict("
             f"{{{other[0]!r}: {text[0]!r}, ...}}), or pass scores as score= or scores=."
         )
@@ -119,6 +114,28 @@ def check_kinds(seen: Seen) -> None:
             f"{texts[0]!r} holds text ({listing(text)}) but {numbers[0]!r} holds numbers "
             f"({listing(other)}), and they cannot be compared. {fix}"
         )
+
+
+def check_not_missing(seen: Seen, named: Iterable[object], numeric: bool, otherwise: str) -> None:
+    """No label is text such as "NA", unless it is among `named` or in a column's Enum.
+
+    `numeric` says that the task takes numbers, so the fix also converts what is left of the text.
+    """
+    texts = {name: labels for name, labels in seen.items() if is_text(labels.dtype)}
+    enums = [labels.dtype for labels in texts.values() if isinstance(labels.dtype, pl.Enum)]
+    for name, labels in texts.items():
+        marked = _plain(labels).is_in(_MISSING_AS_TEXT)
+        if not marked.any():
+            continue
+        meant = set(named).union(*(enum.categories for enum in enums))
+        if markers := sorted(set(labels.filter(marked)) - meant):
+            fix = f"{as_code(name)}.cast(pl.String).replace({markers!r}, None)"
+            if numeric or any(len(seen[other]) for other in seen if other not in texts):
+                fix += _conversion(labels.filter(~marked).head(20).to_list())
+            raise EvalError(
+                f"{name!r} holds {listing(markers)}, which usually stands for a missing label. "
+                f"To leave those rows out, use {fix}. If it is a real label, {otherwise}."
+            )
 
 
 def check_whole(seen: Seen, fix: str) -> None:
@@ -151,7 +168,7 @@ def check_classes(seen: Seen, classes: pl.Series, source: str, fix: str) -> None
         if is_text(strays.dtype) and is_text(classes.dtype):
             for stray in strays.head(20):
                 if len(twins := classes.filter(_plain(classes) == _plain(pl.Series([stray])))):
-                    raise _misspelt([*twins, stray], [name])
+                    raise _misspelt([*twins, stray], [name], twins[0])
         raise EvalError(
             f"{name!r} holds {listing(strays.sort())}, not among {source} "
             f"({listing(classes)}). {fix}"
@@ -165,22 +182,26 @@ def check_binary(seen: Seen, positive: Label | None) -> None:
     found = sorted({label for labels in seen.values() for label in labels.head(20)})
     if not found:
         return
-    first, where = next(iter(seen)), " and ".join(map(repr, seen))
+    where = " and ".join(map(repr, seen))
     text = isinstance(found[0], str)
     if text:
         spellings = sorted({*found, positive}) if isinstance(positive, str) else found
         for a, b in combinations(spellings, 2):
             if a.strip().lower() == b.strip().lower():
-                raise _misspelt([a, b], list(seen), None if positive in found else positive)
+                if a not in found or b not in found:
+                    spelling = a if a in found else b
+                    raise _misspelt([a, b], list(seen), fix=f"Pass positive={spelling!r}.")
+                raise _misspelt([a, b], list(seen), positive if positive in (a, b) else None)
     opening = f"The labels of {where} are {listing(found)}"
     if len(found) > 2:
-        example = found[-1] if positive is None else positive
+        example = positive if positive in found else found[-1]
         raise EvalError(
-            f"{opening}: more than two. Pass one against the rest, as in "
-            f"{as_code(first)} == {example!r}, or use .eval.multiclass. If a value stands for "
-            f'"unknown", make it null with .replace(value, None). Scores go in score=.'
+            f"{opening}: more than two. Set one against the rest, as in "
+            f"{as_code(*seen)} == {example!r} with no positive=, or use .eval.multiclass. If a "
+            f'value stands for "unknown", make it null with .replace(value, None). '
+            "Scores go in score=."
         )
-    hint = _cast_hint(first, found)
+    hint = _cast_hint(list(seen), found)
     if positive is None:
         if not (set(found) <= {0, 1} or set(found) <= {-1, 1}):
             raise EvalError(
@@ -203,24 +224,38 @@ def _plain(labels: pl.Series) -> pl.Series:
     return labels.cast(pl.String).str.strip_chars().str.to_lowercase()
 
 
-def _misspelt(twins: Sequence[str], names: Sequence[str], positive: object = None) -> EvalError:
-    fix = (
-        f"Spell positive={positive!r} as the data does."
-        if positive in twins
-        else f"Give them one spelling, as in {as_code(names[0])}.cast(pl.String)"
-        ".str.strip_chars().str.to_lowercase()."
-    )
+def _misspelt(
+    twins: Sequence[str], names: Sequence[str], wanted: object = None, fix: str | None = None
+) -> EvalError:
+    """`wanted` is the spelling that the task's arguments use."""
+    change = "str.strip_chars().str.to_lowercase()"
+    if isinstance(wanted, str) and wanted != wanted.strip().lower():
+        change = f"replace({[twin for twin in twins if twin != wanted]!r}, {wanted!r})"
+    fix = fix or f"Give them one spelling, as in {as_code(*names)}.cast(pl.String).{change}."
     return EvalError(
         f"The labels {listing(twins)} of {' and '.join(map(repr, names))} differ only in "
         f"letter case or outer spaces. {fix}"
     )
 
 
-def _cast_hint(name: str, labels: Sequence[object]) -> str:
-    """The cast for numbers or Booleans that a CSV reader left as text, if these are such."""
+def _as_labels(name: str, dtype: pl.DataType) -> str:
+    if dtype.is_nested():
+        return f"Pick one value, as in {as_code(name)}.{dtypes.one_value(dtype)}."
+    conversion = "dt.to_string()" if dtype == pl.Duration else "cast(pl.String)"
+    return f"Convert it, as in {as_code(name)}.{conversion}."
+
+
+def _conversion(labels: Sequence[object]) -> str:
+    """The calls that restore numbers or Booleans that a CSV reader left as text, for such text."""
     texts = [label for label in labels if isinstance(label, str)]
     if texts and all(_NUMBER_AS_TEXT.fullmatch(text) for text in texts):
-        return f"For numbers read as text, cast: {as_code(name)}.cast(pl.Float64)."
+        return ".str.strip_chars().cast(pl.Float64)"
     if texts and all(text.lower() in ("true", "false") for text in texts):
-        return f'For Booleans read as text, use {as_code(name)}.str.to_lowercase() == "true".'
+        return '.str.to_lowercase() == "true"'
+    return ""
+
+
+def _cast_hint(names: Sequence[str], labels: Sequence[object]) -> str:
+    if conversion := _conversion(labels):
+        return f"For values read as text, use {as_code(*names)}.cast(pl.String){conversion}."
     return ""

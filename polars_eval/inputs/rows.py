@@ -9,15 +9,18 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.errors import EvalError, as_code, listing
-from polars_eval.inputs import labels
+from polars_eval.errors import as_code, listing
+from polars_eval.inputs import conversions, labels
 from polars_eval.inputs.classes import Classes
+from polars_eval.inputs.scores import unpack
 from polars_eval.inputs.spec import Settings
 from polars_eval.inputs.thresholds import DEFAULT_THRESHOLD, meets
 
 Columns = Mapping[str, tuple[pl.Expr, pl.DataType]]
 
 OVERSHOOT = 1e-6
+MOST_ROWS = 9.2e18
+"""Just below the largest Int64, by more than the rounding of a Float64 sum."""
 
 # Rules that only some results depend on. A guard with no rule always applies.
 PREDICTIONS = "predictions"
@@ -32,6 +35,15 @@ class Guard:
     witness: pl.Expr
     message: Callable[[Any], str]
     rule: str | None = None
+    aggregated: bool = False
+    """Whether `witness` is already one value for all the rows."""
+
+
+def too_many_rows(total: float) -> str:
+    return (
+        f"The counts add up to {total:.3g}, and Int64 holds {MOST_ROWS:.3g}. "
+        "Pass them as weight= in place of count=."
+    )
 
 
 class Rows:
@@ -58,18 +70,14 @@ class Rows:
         if dtype.is_numeric() or dtype == pl.Null or (dtype == pl.Boolean and not is_score):
             return expr.cast(pl.Float64)
         name = self.settings.names[role]
-        fix = _conversion(as_code(name), dtype, nested=column is not None)
-        if is_score:
-            fix += " If they are labels, pass them as predicted= (in compare, for both models)."
-        as_text = expr.cast(pl.String, strict=False) if not dtype.is_nested() else pl.lit("[...]")
-        if dtype == pl.Duration:
-            as_text = expr.dt.to_string()
-        self._type_guards.append(
-            Guard(
-                pl.when(expr.is_not_null()).then(as_text.fill_null("...")),
-                lambda v: f"{name!r} must hold numbers, but is {dtype}, such as {v!r}. {fix}",
-            )
-        )
+
+        def message(value: str) -> str:
+            fix = conversions.fix(as_code(name), dtype, value, in_list=column is not None)
+            if is_score and not dtype.is_nested():
+                fix += " If they are labels, pass them as predicted= (in compare, for both models)."
+            return f"{name!r} must hold numbers, but is {dtype}, such as {value!r}. {fix}"
+
+        self._type_guards += [Guard(shown, message) for shown in conversions.examples(expr, dtype)]
         return pl.when(expr.is_not_null()).then(pl.lit(0.0))
 
     def label(self, role: str) -> pl.Expr:
@@ -137,6 +145,10 @@ class Rows:
             for r in ("weight", "count")
             if (e := getattr(self, r)) is not None
         ]
+        if self.count is not None:
+            total = (self.count if self.tidy else self.count.fill_nan(None)).sum()
+            too_many = pl.when(total > MOST_ROWS).then(total)
+            amounts.append(Guard(too_many, too_many_rows, aggregated=True))
         return [*self._type_guards, *amounts]
 
     def values(self) -> dict[str, pl.Expr]:
@@ -246,25 +258,15 @@ class MulticlassRows(Rows):
 
     def _split_scores(self, packed: pl.Expr, dtype: pl.DataType) -> None:
         name, width = self.settings.names["scores"], len(self.settings.scored or ())
-        if dtype == pl.Null:
-            packed, dtype = packed.cast(pl.List(pl.Float64)), pl.List(pl.Float64)
-        if not isinstance(dtype, pl.List | pl.Array):
-            raise EvalError(
-                f"scores={name!r} is {dtype}, not a List or Array. Pass a column for each class, "
-                "as in scores=[...], or use .eval.binary for a single score."
-            )
-        items = packed.list if isinstance(dtype, pl.List) else packed.arr
-        inner: pl.DataType = dtype.inner  # type: ignore[assignment]
-        parts = [items.get(index, null_on_oob=True) for index in range(width)]
-        staged = {f"{self.tag}scores {index}": part for index, part in enumerate(parts)}
-        self.stages.append(staged)
-        self.scores = [
-            (self.number("scores", (pl.col(n), inner)), _float_dtype(inner)) for n in staged
-        ]
-        self._present["scores"] = pl.all_horizontal(_is_present(pl.col(n), inner) for n in staged)
+        parts, length = unpack(name, packed, dtype, self.settings.scored or [])
+        names = [f"{self.tag}scores {index}" for index in range(width)]
+        self.stages.append({n: part for n, (part, _) in zip(names, parts, strict=True)})
+        staged = [(pl.col(n), inner) for n, (_, inner) in zip(names, parts, strict=True)]
+        self.scores = [(self.number("scores", part), _float_dtype(part[1])) for part in staged]
+        self._present["scores"] = pl.all_horizontal(_is_present(*part) for part in staged)
         self._type_guards.append(
             Guard(
-                pl.when(items.len() != width).then(items.len()),
+                pl.when(length != width).then(length),
                 lambda size: (
                     f"{name!r} has a row with {size} scores, but classes= lists {width}. "
                     "Give every row a score for each class, or make such rows null."
@@ -371,20 +373,6 @@ class RegressionRows(Rows):
                 f"Correct those rows, or drop them with .filter({as_code(name)}.is_finite())."
             ),
         )
-
-
-def _conversion(column: str, dtype: pl.DataType, nested: bool) -> str:
-    if nested:
-        return f"Cast it, as in {column}.cast(pl.List(pl.Float64))."
-    if labels.is_text(dtype):
-        cast = f"{column}.cast(pl.String).str.strip_chars().cast(pl.Float64)"
-        return f"If these are numbers, cast them: {cast}."
-    if isinstance(dtype, pl.List | pl.Array):
-        items = "list" if dtype == pl.List else "arr"
-        return f"Pick one, as in {column}.{items}.get(1), or use .eval.multiclass(scores=...)."
-    if dtype == pl.Duration:
-        return f"Choose a unit, as in {column}.dt.total_seconds(fractional=True)."
-    return f"Cast it, as in {column}.cast(pl.Float64)."
 
 
 def _is_present(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:

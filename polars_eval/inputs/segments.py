@@ -9,6 +9,7 @@ import polars as pl
 
 from polars_eval.errors import EvalError, as_code, listing
 from polars_eval.inputs.arguments import Column, as_list
+from polars_eval.inputs.pandas_types import is_period, period_start
 
 By: TypeAlias = Column | Iterable[Column] | None
 
@@ -29,7 +30,8 @@ def resolve_keys(by: By, schema: pl.Schema) -> dict[str, pl.Expr]:
 
 def _expand(given: object, schema: pl.Schema) -> list[tuple[str, pl.Expr]]:
     if isinstance(given, str) and given in schema:
-        return [(given, pl.nth(schema.names().index(given)))]
+        key, dtype = pl.nth(schema.names().index(given)), schema[given]
+        return [(given, period_start(key, dtype) if is_period(dtype) else key)]
     expr = pl.col(given) if isinstance(given, str) else given
     if not isinstance(expr, pl.Expr):
         raise EvalError(f"by= takes column names, expressions or selectors, not {given!r}.")
@@ -49,12 +51,17 @@ def named_keys(segments: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
     return segments.rename(dict(zip(segments.columns, names, strict=True))) if names else segments
 
 
+def null_keys(keys: pl.DataFrame, height: int) -> pl.DataFrame:
+    """So many rows of nulls. `DataFrame.clear` fails on a name that looks like a pattern."""
+    return pl.DataFrame({key.name: key.alias(KEY).clear(height) for key in keys})
+
+
 def with_keys(keys: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:
     """`table` with the key columns in front."""
     if clashes := [name for name in keys.columns if name in table.columns]:
         raise EvalError(
-            f"The key {listing(clashes)} is also the name of a result column. Rename it, "
-            f'as in by={as_code(clashes[0])}.alias("{clashes[0]}_key").'
+            f"The key {listing(clashes)} is also the name of a result column. Give by= an "
+            f'expression with another name, as in {as_code(clashes[0])}.alias("{clashes[0]}_key").'
         )
     return keys.hstack(table) if keys.width else table
 

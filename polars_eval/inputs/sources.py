@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import polars as pl
 
 from polars_eval.errors import EvalError
+from polars_eval.inputs import pandas_types
 
 _drained: WeakKeyDictionary[Any, pl.DataFrame] = WeakKeyDictionary()
 
@@ -24,6 +25,12 @@ def _remembered(stream: Any, rows: pl.DataFrame) -> pl.DataFrame:
     return rows
 
 
+def _from_arrow(table: Any) -> pl.DataFrame:
+    rows = pl.DataFrame(table)
+    restored = pandas_types.dates(rows.schema) + pandas_types.enums(table, rows.schema)
+    return rows.with_columns(restored) if restored else rows
+
+
 def as_frame(data: Any) -> pl.DataFrame | pl.LazyFrame:
     if isinstance(data, pl.DataFrame | pl.LazyFrame):
         return data
@@ -32,10 +39,11 @@ def as_frame(data: Any) -> pl.DataFrame | pl.LazyFrame:
 
     if isinstance(data, pyarrow.dataset.Dataset):
         # Arrow's filters treat nulls differently from Polars'.
-        return pl.scan_pyarrow_dataset(data, allow_pyarrow_filter=False)
+        scan = pl.scan_pyarrow_dataset(data, allow_pyarrow_filter=False)
+        return scan.with_columns(pandas_types.dates(scan.collect_schema()))
     if hasattr(data, "__arrow_c_stream__"):
         try:
-            return _remembered(data, pl.DataFrame(pa.table(data)))
+            return _remembered(data, _from_arrow(pa.table(data)))
         except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
             raise EvalError(
                 f"This {type(data).__name__} does not convert to an Arrow table ({error}). Pass a "

@@ -13,6 +13,7 @@ from polars_eval.errors import EvalError, listing, require_choice
 from polars_eval.inputs import arguments
 from polars_eval.inputs.arguments import Column
 from polars_eval.inputs.labels import Label, as_label, label_series
+from polars_eval.inputs.scores import as_columns, match_names
 from polars_eval.inputs.thresholds import Cutoffs, Threshold
 
 Kind: TypeAlias = Literal["binary", "multiclass", "regression"]
@@ -110,7 +111,7 @@ class Spec:
             classes = classes or self.settings.scored  # a challenger's are the baseline's
             if classes is None:
                 raise EvalError(
-                    "scores= as one List or Array column needs classes=[...] in the same order. "
+                    "scores= as one column needs classes=[...], in the order of its scores. "
                     "For a column a class, pass a list of names or a mapping of class to column."
                 )
             return spec.with_columns(scores=scores).with_settings(scored=classes)
@@ -119,7 +120,8 @@ class Spec:
             scored = _classes("scores", scores)
         else:
             columns = [arguments.column("scores", score) for score in arguments.as_list(scores)]
-            scored = _match_names([column.meta.output_name() for column in columns], classes)
+            names = [column.meta.output_name() for column in columns]
+            scored = _classes("scores", names) if classes is None else match_names(names, classes)
         by_name = classes is None and not isinstance(scores, Mapping)
         spec = spec.with_columns(**{f"score {index}": c for index, c in enumerate(columns)})
         return spec.with_settings(scored=scored, scored_by_name=by_name)
@@ -136,12 +138,15 @@ class Spec:
         self, model: Scores, threshold: Threshold | None, data: pl.DataFrame | pl.LazyFrame
     ) -> Spec:
         """The same task, with `model` standing in for the score, the scores or the prediction."""
-        several = not isinstance(model, str | pl.Expr)
-        several = several or data.lazy().select(model).collect_schema().dtypes()[0].is_nested()
+        several = True
+        if isinstance(model, str | pl.Expr):
+            column = arguments.column("challenger", model)
+            several = data.lazy().select(column).collect_schema().dtypes()[0].is_nested()
         if "score" in self.columns:
             spec = self.with_columns(score=model)
         elif self.settings.kind == "multiclass" and several:
-            spec = self.with_scores(model).with_columns(predicted=None)._in_order_of(self.settings)
+            spec = self.with_scores(as_columns(model, data))
+            spec = spec.with_columns(predicted=None)._in_order_of(self.settings)
         else:
             spec = self._without_scores().with_columns(predicted=model)
         return spec if threshold is None else spec.with_threshold(threshold)
@@ -202,20 +207,4 @@ def _classes(argument: str, given: Iterable[object]) -> list[Label]:
     if not classes or len(set(classes)) < len(classes):
         raise EvalError(f"{argument}= must name each class once, but names [{listing(classes)}].")
     label_series(classes)
-    return classes
-
-
-def _match_names(names: list[str], classes: list[Label] | None) -> list[Label]:
-    """The class of each score column: by name where the names are classes, else by position."""
-    if classes is None:
-        return _classes("scores", names)
-    by_name = {str(label): label for label in classes}
-    if set(names) <= set(by_name) and len(set(names)) == len(names):
-        return [by_name[name] for name in names]
-    misplaced = [n for n, c in zip(names, classes, strict=False) if by_name.get(n, c) != c]
-    if len(names) != len(classes) or (misplaced and len(set(names)) == len(names)):
-        raise EvalError(
-            f"The score columns {listing(names)} match the classes {listing(classes)} neither by "
-            "name nor by position. Pass a mapping, as in scores={class: column, ...}."
-        )
     return classes

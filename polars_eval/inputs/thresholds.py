@@ -11,8 +11,8 @@ import polars as pl
 
 from polars_eval.errors import EvalError, as_code
 from polars_eval.inputs import arguments
-from polars_eval.inputs.labels import is_text
-from polars_eval.inputs.segments import segment_text
+from polars_eval.inputs.dtypes import common_dtype, is_text, unified
+from polars_eval.inputs.segments import KEY, segment_text
 
 Threshold: TypeAlias = float | arguments.Column | pl.DataFrame | pl.LazyFrame
 Thresholds: TypeAlias = int | Iterable[float]
@@ -73,8 +73,8 @@ class Cutoffs:
         is_overall = pl.col(last) if last == "is_overall" else pl.lit(not self.keys)
         table = table.with_columns(pl.col("threshold").cast(pl.Float64).fill_nan(None))
         overall = table.filter(is_overall)["threshold"]
-        self.own = table.filter(~is_overall).select(*self.keys, "threshold")
-        if len(overall) > 1 or (self.keys and self.own.select(self.keys).is_duplicated().any()):
+        self.own = table.filter(~is_overall).select(*self._staged_keys(), "threshold")
+        if len(overall) > 1 or (self.keys and self.own.drop("threshold").is_duplicated().any()):
             raise EvalError(
                 "The threshold table has several rows for one segment. Keep one a segment, "
                 "with the key columns to the left of 'threshold'."
@@ -88,20 +88,25 @@ class Cutoffs:
                 "Loosen where= in pick_threshold, or pass a number."
             )
 
+    def _staged_keys(self) -> list[pl.Expr]:
+        return [arguments.named(key).alias(f"{KEY}{index}") for index, key in enumerate(self.keys)]
+
     def expr(self, needed: pl.Expr) -> pl.Expr:
         """Each row's threshold. A row that is not `needed` may go without."""
         if not self.keys:
             return pl.lit(self.fallback)
-        rows = pl.struct(keys=pl.struct(self.keys), needed=needed)
+        rows = pl.struct(keys=pl.struct(self._staged_keys()), needed=needed)
         return rows.map_batches(self._look_up, pl.Float64, is_elementwise=True)
 
     def _look_up(self, rows: pl.Series) -> pl.Series:
         keys = given = rows.struct["keys"].struct.unnest()
         own = self.own
-        for name, dtype in keys.schema.items():
-            common = self._common_dtype(name, dtype, own.schema[name])
-            keys, own = keys.cast({name: common}), own.cast({name: common})
-        found = keys.join(own, self.keys, "left", nulls_equal=True, maintain_order="left")
+        for name, key in zip(self.keys, given, strict=True):
+            _require_comparable(name, key.dtype, own[key.name].dtype)
+            what = f"The threshold table's key {name!r}"
+            in_data, in_table = unified(what, [key, own[key.name]], lookup=True)
+            keys, own = keys.with_columns(in_data), own.with_columns(in_table)
+        found = keys.join(own, keys.columns, "left", nulls_equal=True, maintain_order="left")
         if self.fallback is not None:
             return found["threshold"].fill_null(self.fallback)
         if (lacking := found["threshold"].is_null() & rows.struct["needed"]).any():
@@ -113,20 +118,17 @@ class Cutoffs:
             )
         return found["threshold"]
 
-    @staticmethod
-    def _common_dtype(name: str, data: pl.DataType, table: pl.DataType) -> pl.DataType:
-        if data == table or table == pl.Null:
-            return data
-        if data == pl.Null:
-            return table
-        if is_text(data) and is_text(table):
-            return pl.String()
-        if data.is_numeric() and table.is_numeric():
-            return pl.Int128() if data.is_integer() and table.is_integer() else pl.Float64()
-        naive = [d.time_zone is None for d in (data, table) if isinstance(d, pl.Datetime)]
-        if len(naive) == 2 and naive[0] == naive[1]:
-            return data
-        raise EvalError(
-            f"The key {name!r} is {data} in the data but {table} in the threshold table. "
-            f"Cast one, as in table.with_columns({as_code(name)}.cast(...))."
-        )
+
+def _require_comparable(name: str, data: pl.DataType, table: pl.DataType) -> None:
+    if common_dtype([data, table]) is not None:
+        return
+    if isinstance(data, pl.Datetime) and isinstance(table, pl.Datetime):
+        conversion = f"dt.replace_time_zone({data.time_zone!r})"
+    elif is_text(table) and data.is_temporal():
+        conversion = f"cast(pl.String).str.strptime(pl.{data!r})"
+    else:
+        conversion = "cast(pl.String)" if is_text(data) else f"cast(pl.{data!r})"
+    raise EvalError(
+        f"The key {name!r} is {data} in the data but {table} in the threshold table. "
+        f"Convert one, as in table.with_columns({as_code(name)}.{conversion})."
+    )

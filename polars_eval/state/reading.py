@@ -15,7 +15,13 @@ from polars_eval.state.arrays import Array, ratio, sum_by
 from polars_eval.state.base import State
 from polars_eval.state.binary import BinaryState
 from polars_eval.state.cells import CELLS, LIVE, MASS, SEGMENT, keys_of, mass_of
-from polars_eval.state.labelling import as_flags, check_binary_cells, check_labels, seen_labels
+from polars_eval.state.labelling import (
+    as_flags,
+    check_binary_cells,
+    check_class_cells,
+    check_labels,
+    seen_labels,
+)
 from polars_eval.state.multiclass import MulticlassState
 from polars_eval.state.needs import Needs
 from polars_eval.state.reducing import Reduced
@@ -25,9 +31,18 @@ Tables = dict[str, pl.DataFrame]
 
 
 def read_state(
-    settings: Settings, needs: Needs, reduced: Reduced, *, separate: bool = False
+    settings: Settings,
+    needs: Needs,
+    reduced: Reduced,
+    *,
+    separate: bool = False,
+    stored: bool = False,
 ) -> State:
-    """With `separate`, each segment is the whole data, as a group is for an expression."""
+    """With `separate`, each segment is the whole data, as a group is for an expression.
+
+    `stored` cells come from a summary. They skip the rules on what a single label may be, so that
+    a file stays readable when those rules grow stricter.
+    """
     cells = reduced.tables[CELLS]
     if settings.weighted:
         _check_scale(settings.names["weight"], cells, reduced.size)
@@ -45,10 +60,12 @@ def read_state(
             cells = moments.align(cells, [SEGMENT], mass_of(cells))
         return RegressionState(*parts(cells))
     if settings.kind == "binary":
-        check_labels(partial(check_binary_cells, settings), settings, cells, separate)
+        check_labels(
+            partial(check_binary_cells, settings, stored=stored), settings, cells, separate
+        )
         return BinaryState(*parts(cells.with_columns(as_flags(settings, cells.schema))))
-    classes = Classes(settings, cells.schema["actual"])
-    check_labels(lambda part: classes.check(seen_labels(settings, part)), settings, cells, separate)
+    classes = Classes(settings, cells.schema["actual"], cells.schema["predicted"])
+    check_labels(partial(check_class_cells, classes, stored=stored), settings, cells, separate)
     ordered = classes.ordered(seen_labels(settings, cells))
     if "predicted" in settings.names:
         predicted = locate(cells["predicted"], ordered)

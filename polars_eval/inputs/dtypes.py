@@ -1,0 +1,94 @@
+"""Comparing the values of columns whose types differ, without merging or splitting any."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from polars_eval.errors import EvalError, listing
+
+_FLOATS = (pl.Float16(), pl.Float32(), pl.Float64())
+_TIME_UNITS = ("ms", "us", "ns")
+
+
+def is_text(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def is_number(dtype: pl.DataType) -> bool:
+    return dtype.is_numeric() or dtype == pl.Boolean
+
+
+def one_value(nested: pl.DataType) -> str:
+    """For a message, the call that picks one value out of a List, an Array or a Struct."""
+    if isinstance(nested, pl.Struct):
+        return f"struct.field({nested.fields[-1].name!r})"
+    return "list.get(-1)" if nested == pl.List else "arr.get(-1)"
+
+
+def common_dtype(dtypes: Sequence[pl.DataType]) -> pl.DataType | None:
+    """The type in which values of all these types compare, or None if there is none."""
+    typed = [dtype for dtype in dtypes if dtype != pl.Null] or [pl.Null()]
+    if all(dtype == typed[0] for dtype in typed):
+        return typed[0]
+    if all(map(is_text, typed)):
+        return pl.String()
+    if all(map(is_number, typed)):
+        if any(dtype.is_float() for dtype in typed):
+            return pl.Float64()
+        scales = [dtype.scale for dtype in typed if isinstance(dtype, pl.Decimal)]
+        return pl.Decimal(38, max(scales)) if scales else pl.Int128()
+    times = [dtype for dtype in typed if isinstance(dtype, pl.Datetime | pl.Duration)]
+    kinds = {(type(dtype), getattr(dtype, "time_zone", None) is None) for dtype in times}
+    if len(times) == len(typed) and len(kinds) == 1:
+        return max(times, key=lambda dtype: _TIME_UNITS.index(dtype.time_unit))
+    return None
+
+
+def comparable(columns: Sequence[pl.Series]) -> list[pl.Series]:
+    """The columns in their common type, with null for a value that it cannot hold.
+
+    Fractions are rounded to the narrowest float type among the columns, so that a Float32 0.1
+    equals a Float64 0.1. Whole numbers are never rounded.
+    """
+    dtypes = [column.dtype for column in columns]
+    common = common_dtype(dtypes)
+    assert common is not None
+    narrowest = next((dtype for dtype in _FLOATS if dtype in dtypes), common)
+
+    def converted(column: pl.Series) -> pl.Series:
+        if column.dtype == pl.Boolean:  # Polars has no cast from Boolean to Decimal
+            column = column.cast(pl.Int8)
+        values = column.cast(common, strict=False)
+        if column.dtype.is_integer() and common.is_float():
+            exact = values.cast(column.dtype, strict=False).eq_missing(column)
+            return values.zip_with(exact, values.clear(len(values)))
+        if narrowest != common:
+            return values.zip_with(values == values.floor(), values.cast(narrowest).cast(common))
+        return values
+
+    return [converted(column.alias("")).alias(column.name) for column in columns]
+
+
+def unified(what: str, columns: Sequence[pl.Series], lookup: bool = False) -> list[pl.Series]:
+    """`comparable`, or an error if that loses a value of `what` or makes two of them equal.
+
+    With `lookup`, the first column is only looked up in the others, so several of its fractions may
+    round to the same one.
+    """
+    if all(column.dtype == columns[0].dtype for column in columns):
+        return list(columns)
+    converted = comparable(columns)
+    for index, (before, after) in enumerate(zip(columns, converted, strict=True)):
+        if is_text(before.dtype) or (lookup and index == 0 and before.dtype.is_float()):
+            continue
+        pairs = pl.DataFrame({"before": before, "after": after}).drop_nulls("before").unique()
+        lost = pairs.filter(pl.col("after").is_null() | pl.col("after").is_duplicated())
+        if lost.height:
+            raise EvalError(
+                f"{what} has the types {listing(dict.fromkeys(c.dtype for c in columns))}, and "
+                f"no type compares them without changing {listing(lost['before'].sort(), 4)}. "
+                "Use one type throughout."
+            )
+    return converted
