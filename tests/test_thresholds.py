@@ -198,3 +198,29 @@ def test_a_computed_key_is_refused_through_a_stored_summary_too(tmp_path):
     log.eval.binary("y", score="s").summarize(by=pl.col("age") // 10 * 10).write(tmp_path / "s")
     with pytest.raises(pe.EvalError, match="alias"):
         pe.read_summary(tmp_path / "s").pick_threshold(by="age")
+
+
+def test_a_segment_with_no_positives_takes_the_overall_threshold():
+    log = pl.DataFrame({"g": [*"aabb"], "y": [1, 0, 0, 0], "s": [0.8, 0.4, 0.2, 0.1]})
+    task = log.eval.binary("y", score="s")
+    for source in task, task.summarize(by="g"):
+        for goal in "f1", "accuracy", 50 * pl.col("tp") - 5 * pl.col("fp"):
+            table = source.pick_threshold(maximize=goal, by="g", overall=True)
+            assert table["threshold"].to_list() == [0.8, None, 0.8]
+            assert set(table.drop("g", "is_overall").row(1)) == {None}
+    later = pl.DataFrame({"g": "b", "y": [1, 0], "s": [0.9, 0.3]})
+    found = later.eval.binary("y", score="s", threshold=table).confusion_matrix()
+    assert found.row(0) == (1, 0, 0, 1)
+
+
+def test_a_budget_of_false_alarms_needs_no_positives():
+    task = pl.DataFrame({"y": 0, "s": [0.8, 0.4, 0.2, 0.1]}).eval.binary("y", score="s")
+    picked = task.pick_threshold(maximize="selection_rate", where=pl.col("fpr") <= 0.5)
+    assert picked["threshold"].item() == 0.4
+
+
+def test_weights_do_not_break_a_tie_between_thresholds():
+    log = pl.DataFrame({"y": np.repeat([1, 0, 1, 0], 30_000), "s": -np.arange(120_000.0)})
+    for weight in 1 / 3, 0.1, 0.7:
+        task = log.eval.binary("y", score="s", weight=pl.lit(weight))
+        assert task.pick_threshold(maximize="accuracy")["threshold"].item() == -29_999

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import wraps
 from itertools import permutations
+from typing import ParamSpec
 
 import numpy as np
 import polars as pl
@@ -16,6 +18,7 @@ from polars_eval.inputs import arguments
 from polars_eval.inputs.segments import with_keys
 from polars_eval.inputs.spec import Settings
 from polars_eval.metrics import request
+from polars_eval.metrics.formulas import Formula
 from polars_eval.metrics.request import ROW_COUNTS
 from polars_eval.state.arrays import Array
 from polars_eval.state.base import State
@@ -25,6 +28,22 @@ from polars_eval.tables.metrics import MetricColumns
 _COMPANION = re.compile(
     r"_(low|high)$|(?:(?<=roc_auc)|(?<=gini)|(?<=_macro)|(?<=_weighted))_error$"
 )
+
+Arguments = ParamSpec("Arguments")
+
+
+def message_first(check: Callable[Arguments, pl.DataFrame]) -> Callable[Arguments, pl.DataFrame]:
+    """Raise a failure without this package's frames, which pytest would print above its message."""
+
+    @wraps(check)
+    def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> pl.DataFrame:
+        __tracebackhide__ = True
+        try:
+            return check(*args, **kwargs)
+        except CheckFailed as failed:
+            raise failed.with_traceback(None) from None
+
+    return checked
 
 
 class Gate:
@@ -47,6 +66,10 @@ class Gate:
             raise EvalError(f"{ends[0]!r} is the end of an interval. Pass ci=0.95 to check.")
         self.metrics = {m.name: m for m in request.resolve(settings, map(_metric_of, names))}
         self.columns = MetricColumns(ROW_COUNTS.values(), list(self.metrics.values()), ci)
+        self.formulas = [
+            Formula(request.condition("check", condition), self.columns.metrics, settings)
+            for condition in self.conditions
+        ]
         self.guards_predictions = "n_missing" not in names
         self.needs = self.columns.needs | {UNSCORED}
 
@@ -57,11 +80,11 @@ class Gate:
         table = with_keys(keys, values)
         checked, failed = np.zeros((2, state.size), bool)
         problems = []
-        for condition, named in zip(self.conditions, self.named, strict=True):
+        for condition, formula, named in zip(
+            self.conditions, self.formulas, self.named, strict=True
+        ):
             large, text = self._large_enough(named, state), _text_of(condition)
-            met = values.filter(large).with_columns(met=request.condition("check", condition))[
-                "met"
-            ]
+            met = formula.evaluate(values.filter(large))
             wrong = np.flatnonzero(large)[~met.fill_null(False).to_numpy()]
             checked |= large
             failed[wrong] = True

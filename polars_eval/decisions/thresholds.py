@@ -11,10 +11,14 @@ from polars_eval.inputs.spec import Settings
 from polars_eval.inputs.thresholds import Grid, Thresholds
 from polars_eval.metrics import request
 from polars_eval.metrics.counts import COUNTS
+from polars_eval.metrics.formulas import WEIGHTED_ROUNDING
 from polars_eval.state.arrays import Array, fold_runs, run_starts
 from polars_eval.state.binary import BinaryState
 from polars_eval.tables.question import Answer, Question
 from polars_eval.tables.sweeps import Sweep, count_metrics, grid_needs
+
+_NEED_NO_POSITIVES = {"fp", "tn", "fpr", "specificity", "tnr", "selection_rate", "n", "n_missing"}
+"""A threshold can be picked for these from negatives alone, as for a budget of false alarms."""
 
 
 def pick_threshold(
@@ -39,6 +43,8 @@ def pick_threshold(
     shown = request.beside(COUNTS, [objective])
     shown = request.beside(shown, () if constraint is None else constraint.parts)
     grid = None if thresholds is None else Grid.of(thresholds)
+    named = objective.named + (() if constraint is None else constraint.named)
+    seeks_positives = any(metric.name not in _NEED_NO_POSITIVES for metric in named)
 
     def answer(state: BinaryState) -> Answer:
         sweep = Sweep.descending(state.scored, grid).with_origin(state.scored, np.inf)
@@ -46,6 +52,8 @@ def pick_threshold(
         allowed = np.isfinite(merit) & (sweep.total > 0)
         # Where inf is itself a score or on the grid, that row says what inf flags.
         allowed[:-1] &= (sweep.threshold[1:] != np.inf) | (sweep.segment[1:] != sweep.segment[:-1])
+        if seeks_positives:
+            allowed &= sweep.positives > 0
         if constraint is not None:
             allowed &= request.holds(constraint, sweep)
         best = sweep.take(_first_best(np.where(allowed, merit, -np.inf), sweep))
@@ -61,7 +69,10 @@ def _first_best(merit: Array, sweep: Sweep) -> Array:
     """Each segment's highest threshold among those that only rounding keeps from the best."""
     best = fold_runs(np.maximum, merit, sweep.bounds)
     scale = fold_runs(np.maximum, np.where(np.isfinite(merit), abs(merit), 0), sweep.bounds)
-    at = np.flatnonzero((merit >= (best - 1e-14 * scale)[sweep.segment]) & np.isfinite(merit))
+    rounding: Array | float = 1e-14
+    if sweep.state.settings.weighted:  # a running sum of weights rounds once for each row
+        rounding = (sweep.state.n * np.finfo(np.float64).eps).clip(1e-14, WEIGHTED_ROUNDING)
+    at = np.flatnonzero((merit >= (best - rounding * scale)[sweep.segment]) & np.isfinite(merit))
     return at[run_starts(sweep.segment[at])]
 
 

@@ -44,6 +44,32 @@ CATALOGUE: dict[Kind, dict[str, Metric | Family]] = {
 
 _PARAMETER = re.compile(r"<.*>")
 
+_KNOWN_ELSEWHERE_AS = {
+    "average_precision": "prauc aucpr auprc ap areaunderpr",
+    "roc_auc": "auc auroc aucroc areaunderroc",
+    "roc_auc_macro": "rocaucovr",
+    "roc_auc_weighted": "rocaucovrweighted",
+    "log_loss": "mlog binarylog multilog crossentropy",
+    "accuracy": "acc",
+    "error_rate": "zeroone",
+    "mcc": "matthewscorrcoef",
+    "kappa": "cohenkappa",
+    "lr_positive": "positivelikelihoodratio",
+    "lr_negative": "negativelikelihoodratio",
+    "top_2_accuracy": "topkaccuracy",
+    "mse": "meansquarederror",
+    "rmse": "rootmeansquarederror",
+    "rmsle": "rootmeansquaredlogerror meansquaredlogerror msle",
+    "mae": "meanabsoluteerror",
+    "median_ae": "medianabsoluteerror",
+    "mape": "meanabsolutepercentageerror",
+    "pinball_0.5": "meanpinball",
+    "tweedie_1": "meanpoissondeviance",
+    "tweedie_1.5": "meantweediedeviance",
+    "tweedie_2": "meangammadeviance",
+}
+"""What scikit-learn, Spark and the boosting libraries call a metric, as `_bare` writes it."""
+
 
 def example(entry: Metric | Family) -> Metric:
     """The metric itself, or a member of the family."""
@@ -76,23 +102,33 @@ def look_up(kind: Kind, name: str) -> Metric:
     if (metric := _find(kind, name)) is not None:
         return metric
     known = [example(entry).name for entry in CATALOGUE[kind].values()]
-    averages = [f"{name}_{how}" for how in AVERAGES]
-    if kind == "multiclass" and _find(kind, averages[0]):
-        hint = (
-            f"Say how to average over classes ({listing(averages)}), or use one_vs_all({name!r})."
-        )
-    elif others := [other for other in CATALOGUE if other != kind and _find(other, name)]:
+    own = _own_name(name)
+    averages = [f"{own}_{how}" for how in AVERAGES]
+    if _find(kind, own):
+        hint = f"Here it is called {own!r}."
+    elif kind == "multiclass" and _find(kind, averages[0]):
+        hint = f"Say how to average over classes ({listing(averages)}), or use one_vs_all({own!r})."
+    elif others := [other for other in CATALOGUE if other != kind and _find(other, own)]:
         hint = f"It belongs to .eval.{others[0]}."
-    elif near := _nearest(name.lower(), known):
+    elif near := difflib.get_close_matches(name.lower(), known, cutoff=0.4):
         hint = f"The nearest names are {listing(near)}."
     else:
         hint = ""
     raise EvalError(f"{name!r} is not a {kind} metric. {hint} pe.list_metrics() lists them all.")
 
 
-def _nearest(name: str, known: list[str]) -> list[str]:
-    initials = "".join(word[:1] for word in name.split("_"))  # mean_squared_error is mse
-    return [initials] if initials in known else difflib.get_close_matches(name, known, cutoff=0.4)
+def _own_name(name: str) -> str:
+    """The catalogue's name for a metric that is spelled another way, or else `name` itself."""
+    spellings = {_bare(own): own for entries in CATALOGUE.values() for own in entries}
+    spellings |= {
+        other: own for own, others in _KNOWN_ELSEWHERE_AS.items() for other in others.split()
+    }
+    return name if "<" in name else spellings.get(_bare(name), name)
+
+
+def _bare(name: str) -> str:
+    """A name without case, separators, or the affixes of scikit-learn's functions and scorers."""
+    return re.sub(r"^neg_|(score)?(loss)?$", "", re.sub(r"(?<!^neg)[_ -]", "", name.lower()))
 
 
 def _find(kind: Kind, name: str) -> Metric | None:

@@ -136,7 +136,7 @@ RATES: list[Metric | Family] = [
             "Harmonic mean of precision and recall.",
             "higher",
             UNIT,
-            lambda c: _f_score(c, 1),
+            lambda c: _f_score(c, 1.0),
             involved,
         ),
         form=Share(tp, involved, link=lambda jaccard: 2 * jaccard / (1 + jaccard)),

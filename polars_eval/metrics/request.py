@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -13,6 +13,7 @@ from polars_eval.errors import EvalError
 from polars_eval.inputs.arguments import flatten
 from polars_eval.inputs.spec import Kind, Settings
 from polars_eval.metrics import catalogue
+from polars_eval.metrics.formulas import Formula, dtype_of
 from polars_eval.metrics.metric import ANY, POSITIVE, Metric, NoInterval
 from polars_eval.state.arrays import Array, as_series
 from polars_eval.state.needs import Needs
@@ -56,7 +57,7 @@ def resolve(
         if isinstance(item, str):
             metric = named(item)
         elif isinstance(item, pl.Expr):
-            metric = _formula(item, [named(name) for name in names_in(item)])
+            metric = _formula(item, named, settings)
         else:
             raise EvalError(
                 f"A metric is a name or a Polars expression over names, not {item!r}. "
@@ -84,30 +85,34 @@ def names_in(expr: pl.Expr) -> list[str]:
     return names
 
 
-def _formula(expr: pl.Expr, parts: Sequence[Metric]) -> Metric:
+def _formula(expr: pl.Expr, named: Callable[[str], Metric], settings: Settings) -> Metric:
     """A user's formula is a metric like any other, so it is resampled and compared like one."""
-
-    if not expr.meta.is_row_separable(schema={part.name: pl.Float64() for part in parts}):
+    names = names_in(expr)
+    if not expr.meta.is_row_separable(schema=dict.fromkeys(names, pl.Float64())):
         raise EvalError(
             f"The formula {expr} looks across rows, but a metric belongs to one segment or "
-            "threshold. Apply it to the result instead, with .with_columns(...)."
+            "threshold. To aggregate a column of the data beside metrics, use expressions, as in "
+            'log.group_by("g").agg(pl.col("y").eval.binary("p").metrics("recall"), '
+            'pl.col("amount").sum()). To aggregate a metric, use .with_columns(...) on the result.'
         )
+    parts = [named(name) for name in names]
+    evaluate = Formula(expr, parts, settings).evaluate
 
-    def formula(state: Any) -> pl.Series:
+    def formula(state: Any, in_floats: bool = False) -> pl.Series:
         values = np.broadcast_arrays(*(estimate(part, state) for part in parts))
         table = pl.DataFrame(
             [as_series(p.name, v.ravel()) for p, v in zip(parts, values, strict=True)]
         )
-        return table.with_columns(expr.alias("formula"))["formula"]
+        return evaluate(table.cast(pl.Float64) if in_floats else table)
 
     def as_array(state: Any) -> Array:
-        return formula(state).cast(pl.Float64).to_numpy().reshape(state.total.shape)
+        return formula(state, in_floats=True).cast(pl.Float64).to_numpy().reshape(state.total.shape)
 
     def size(state: Any) -> Array:
         return np.asarray(np.min([part.size(state) for part in parts], axis=0))
 
     no_interval = any(isinstance(p.form, NoInterval) and p.needs for p in parts)
-    numeric = _dtype(expr, {part.name: pl.Float64() for part in parts}).is_numeric()
+    numeric = dtype_of(expr, {part.name: pl.Float64() for part in parts}).is_numeric()
     form = NoInterval() if no_interval or not numeric else None
     name = expr.meta.output_name()
     return Metric(
@@ -159,7 +164,7 @@ def condition(argument: str, given: object) -> pl.Expr:
             f'{argument} takes a condition such as pl.col("recall") >= 0.8, not {given!r}.'
         )
     columns = dict.fromkeys(names_in(given), pl.Float64())
-    if _dtype(given, columns) != pl.Boolean:
+    if dtype_of(given, columns) != pl.Boolean:
         raise EvalError(
             f'{argument} takes a condition such as pl.col("recall") >= 0.8, not {given}.'
         )
@@ -173,15 +178,11 @@ def _compared(condition: pl.Expr, columns: Mapping[str, pl.DataType]) -> Iterato
     """The computed numbers that a condition compares."""
     for part in condition.meta.pop():
         if part.meta.root_names() and not part.meta.is_column():
-            dtype = _dtype(part, columns)
+            dtype = dtype_of(part, columns)
             if dtype == pl.Boolean:
                 yield from _compared(part, columns)
             elif dtype.is_float():
                 yield part
-
-
-def _dtype(expr: pl.Expr, columns: Mapping[str, pl.DataType]) -> pl.DataType:
-    return pl.LazyFrame(schema=columns).select(expr).collect_schema().dtypes()[0]
 
 
 def holds(metric: Metric, state: Any) -> Array:

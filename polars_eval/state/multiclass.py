@@ -178,7 +178,8 @@ class Pooled(Counts):
     """The classes of each segment, pooled into one binary problem: the micro average."""
 
     def __init__(self, classes: OneVsAll) -> None:
-        super().__init__(*map(classes.over_classes, classes.counts))
+        # Each row counts once for every class, which can be more than Int64 holds.
+        super().__init__(*(classes.over_classes(1.0 * count) for count in classes.counts))
         self.classes, self.state = classes, classes.state
 
     def statistic(self, wanted: Statistic) -> Array:
@@ -200,7 +201,7 @@ class Pooled(Counts):
             return np.concatenate([column(ranking)[..., at] for ranking, at in parts], axis=-1)
 
         columns = (joined(attrgetter(f"rows.{name}")) for name in ("segments", "score", "positive"))
-        mass = None if ranking.mass is None else joined(attrgetter("mass"))
+        mass = None if ranking.mass is None else 1.0 * joined(attrgetter("mass"))
         return Ranking(
             Scores(state.size, *columns), mass, sorted=state.shared.setdefault("micro", {})
         )

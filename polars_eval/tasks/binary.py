@@ -50,7 +50,8 @@ class BinaryTask(ScoredTask[Frame]):
     ) -> Frame:
         """The best threshold of each segment, as a table to pass to `binary(threshold=)`.
 
-        The values are in-sample: judge the thresholds on other data.
+        The values are in-sample: judge the thresholds on other data. A segment with no positives
+        gets nulls, so that the overall threshold applies to it.
 
         Parameters
         ----------
