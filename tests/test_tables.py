@@ -257,3 +257,16 @@ def test_class_columns_have_the_type_of_actual(on, dtype):
         assert table.schema["class_label"] == dtype
     order = task.one_vs_all()["class_label"].cast(pl.String).str.head(1).to_list()
     assert order == [*("210" if isinstance(dtype, pl.Enum) else "012")]
+
+
+@pytest.mark.parametrize("weight", [None, pl.lit(1 / 3)], ids=["plain", "weighted"])
+def test_a_large_tie_goes_to_the_bin_of_its_middle_row(weight):
+    log = pl.DataFrame({"y": [1] * 9 + [0] * 91, "s": [0.9] * 9 + [0.0] * 91})
+    lift = log.eval.binary("y", score="s", weight=weight).lift()
+    assert lift.select("bin", "n").rows() == [(1, 9), (6, 91)]
+    assert lift["lift"].to_list() == pytest.approx([100 / 9, 0])
+    mirrored = log.eval.binary(1 - pl.col("y"), score=1 - pl.col("s"), weight=weight)
+    assert mirrored.calibration(10, "quantile").select("n", "observed_rate").rows() == [
+        (9, 0),
+        (91, 1),
+    ]

@@ -14,7 +14,7 @@ from polars_eval.errors import EvalError
 from polars_eval.inference import variances
 from polars_eval.inference.multiplicity import holm
 from polars_eval.inputs import arguments
-from polars_eval.inputs.segments import segment_text, with_keys
+from polars_eval.inputs.segments import null_keys, segment_text, with_keys
 from polars_eval.inputs.spec import Settings
 from polars_eval.metrics import request
 from polars_eval.metrics.metric import Mean, Share, same
@@ -117,13 +117,15 @@ class Search:
             segment_text(subset, [row[name] for name in subset])
             for subset, row in zip(fixed, found.iter_rows(named=True), strict=True)
         ]
-        in_use = [
-            column.zip_with(
-                pl.Series([column.name in s for s in fixed], dtype=pl.Boolean),
-                column.clear(len(fixed)),
+        in_use = {
+            name: found[name]
+            .alias("")
+            .zip_with(
+                pl.Series([name in subset for subset in fixed], dtype=pl.Boolean),
+                null.alias(""),
             )
-            for column in found
-        ]
+            for name, null in null_keys(keys, len(fixed)).to_dict().items()
+        }
         numbers = frame(
             n=own.n[best].astype(np.int64),
             value=self.form.link(own.mean[best]),

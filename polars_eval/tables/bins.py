@@ -85,13 +85,14 @@ def _fixed_calibration(grid: Grid, scored: Scored) -> Answer:
 
 
 def _equal_bins(
-    segment: Array, before: Array, whole: Array, bins: int
+    segment: Array, middle: Array, whole: Array, bins: int
 ) -> tuple[Array, Array, Array]:
-    """Bins of equal mass, where a score falls by the mass `before` it, so that ties stay together.
+    """Bins of equal mass. Tied rows stay together, in the bin that holds their `middle`.
 
-    Gives each bin's index, its first score and its last.
+    A middle on an edge belongs to the earlier bin. Gives each bin's index, its first score and its
+    last.
     """
-    index = np.minimum(before / whole * bins + 1e-9, bins - 1).astype(np.int64)
+    index = (middle / whole * bins - 1e-9).clip(0, bins - 1).astype(np.int64)
     first = run_starts(segment, index)
     return index[first], first, np.append(first[1:], len(index))[: len(first)] - 1
 
@@ -104,7 +105,7 @@ def _quantile_calibration(bins: int, scored: Scored) -> Answer:
     levels = scored.ranking.levels()
     mass, score = levels.positives + levels.negatives, levels.score.clip(0, 1)
     down_to, whole = levels.climb(mass)
-    _, first, last = _equal_bins(levels.segment, whole - down_to, whole, bins)
+    _, first, last = _equal_bins(levels.segment, whole - down_to + mass / 2, whole, bins)
     total, segment = _totals(first), levels.segment[first]
     table = frame(
         bin_low=score[last],
@@ -128,7 +129,7 @@ def _lift(bins: int, scored: Scored) -> Answer:
     levels = scored.ranking.levels()
     mass = levels.positives + levels.negatives
     (down_to, whole), (found, positives) = levels.climb(mass), levels.climb(levels.positives)
-    index, first, last = _equal_bins(levels.segment, down_to - mass, whole, bins)
+    index, first, last = _equal_bins(levels.segment, down_to - mass / 2, whole, bins)
     total = _totals(first)
     rate, base_rate = total(levels.positives) / total(mass), positives[last] / whole[last]
     table = frame(

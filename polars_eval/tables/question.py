@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_eval.inputs.segments import with_keys
+from polars_eval.inputs.segments import null_keys, with_keys
 from polars_eval.metrics.metric import Metric
 from polars_eval.state.arrays import Array, as_series
 from polars_eval.state.base import Scored, State
@@ -45,7 +45,7 @@ class Question:
         if overall:
             pooled = [state.pooled() for state in states] if keys.width else states
             table = self.answer(*pooled).table
-            parts.append((pl.DataFrame([key.clear(table.height) for key in keys]), table, True))
+            parts.append((null_keys(keys, table.height), table, True))
         tables = [with_keys(own, _marked(t, last) if overall else t) for own, t, last in parts]
         return tables[0] if len(tables) == 1 else pl.concat(tables)
 

@@ -118,7 +118,8 @@ class ScoredTask(Task[Frame]):
     def lift(self, bins: int = 10, *, by: By = None, overall: bool = False) -> Frame:
         """Gain and lift in bins of equal size, from the top scores down.
 
-        Tied scores stay in one bin, so a bin can be missing. `threshold` is a bin's lowest score.
+        Tied scores stay together in the bin of their middle row, so a bin can be missing.
+        `threshold` is a bin's lowest score.
 
         Examples
         --------
