@@ -14,6 +14,9 @@ from statsmodels.stats.multitest import multipletests
 
 import polars_eval as pe
 from polars_eval.metrics import catalogue
+from polars_eval.metrics.catalogue import CATALOGUE
+from polars_eval.metrics.metric import mean_loss
+from polars_eval.metrics.regression import ABSOLUTE
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 KINDS = ["binary", "multiclass", "regression"]
@@ -257,3 +260,26 @@ def test_a_challenger_breaks_ties_in_the_class_order_of_the_task():
     for challenger in ["b", "a"], "both":
         result = task.compare(challenger, "accuracy", "top_1_accuracy")
         assert result["challenger"].to_list() == pytest.approx([2 / 3, 2 / 3])
+
+
+def test_five_clusters_of_unequal_size_get_a_p_value():
+    log = generate("regression", rows=100).with_columns(id=np.repeat(range(5), [40, 30, 15, 10, 5]))
+
+    def p_value(rows):
+        ci = pe.Bootstrap(resamples=200, cluster="id")
+        return rows.eval.regression("y", "old").compare("new", "mae", ci=ci)["p_value"].item()
+
+    assert 0 < p_value(log) < 1
+    assert p_value(log.filter(pl.col("id") < 4)) is None
+
+
+@pytest.mark.parametrize("link", [np.exp, np.sqrt, np.log, np.reciprocal])
+@pytest.mark.parametrize("new", [[0.5, 1.5, 0.25, 1.0, 0.5, 2.0], [2.0, 1.0, 1.0, 3.0, 0.5, 1.5]])
+def test_the_interval_of_a_mean_loss_follows_its_link(monkeypatch, link, new):
+    monkeypatch.setitem(CATALOGUE["regression"], "own", mean_loss("own", "", ABSOLUTE, link=link))
+    old, new = np.array([1.0, 2.0, 1.5, 3.0, 0.5, 1.0]), np.array(new)
+    log = pl.DataFrame({"y": 0.0, "old": old, "new": new})
+    found = log.eval.regression("y", "old").compare("new", "own")
+    a, b = old.mean(), new.mean() + 1e-8  # a step, for where the two means are equal
+    ends = np.array(stats.ttest_rel(new, old).confidence_interval()) * (link(b) - link(a)) / (b - a)
+    assert found.select("low", "high").row(0) == pytest.approx(sorted(ends), rel=1e-5)

@@ -27,10 +27,11 @@ from polars_eval.metrics.counts import negatives, positives
 from polars_eval.metrics.metric import Concordance, Mean, Metric, NoInterval, Share, same
 from polars_eval.metrics.request import Asked, estimate
 from polars_eval.state.arrays import Array, ratio, sum_by
-from polars_eval.state.base import State
+from polars_eval.state.base import State, mean
 from polars_eval.state.binary import BinaryState
-from polars_eval.state.cells import SEGMENT
+from polars_eval.state.cells import SEGMENT, mass_of
 from polars_eval.state.needs import Change
+from polars_eval.state.plans import CLUSTER
 from polars_eval.tables.question import Answer, Question, frame
 
 FEWEST = 5
@@ -82,8 +83,9 @@ def _answer(metrics: Sequence[Metric], confidence: Confidence, old: State, new: 
         difference = after - before
         if metric.name in errors:
             size = np.minimum(*(variances.effective_size(metric, state) for state in (old, new)))
+            enough = np.minimum(size, _clusters(old)) >= FEWEST - 1e-9
             size = np.minimum(size, cluster_count(old))
-            freedom = np.where(size >= FEWEST - 1e-9, size - 1, np.nan)
+            freedom = np.where(enough, variances.freedom(size), np.nan)
             error = np.where(errors[metric.name] <= rounding, 0.0, errors[metric.name])
             test = _wald(difference, error * np.sqrt(1 + 2 / freedom), freedom, confidence.level)
         else:
@@ -105,6 +107,14 @@ def _answer(metrics: Sequence[Metric], confidence: Confidence, old: State, new: 
         tables.append(pl.DataFrame([name, *table, verdict]))
     by_segment = np.arange(len(metrics) * old.size).reshape(len(metrics), old.size).T.ravel()
     return Answer(np.repeat(np.arange(old.size), len(metrics)), pl.concat(tables)[by_segment])
+
+
+def _clusters(state: State) -> Array:
+    """How many clusters each segment has, whatever their sizes; infinite without `cluster`."""
+    if CLUSTER not in state.cells.columns:
+        return np.full(state.size, np.inf)
+    live = state.cells.filter(pl.col(mass_of(state.cells)) > 0).unique([SEGMENT, CLUSTER])
+    return np.bincount(live[SEGMENT].to_numpy(), minlength=state.size)
 
 
 def _rounding(metric: Metric, before: Array, after: Array) -> Array:
@@ -143,13 +153,31 @@ def _closed_form(
         return Test(*[np.full(old.size, np.nan)] * 3)
     change, change_squared = _mean_changes(form, old, new)
     if isinstance(form, Share) and not old.settings.weighted:
-        return _mcnemar(change, change_squared, size, level)
-    error = np.sqrt(variances.variance_of_mean(change, change_squared, size))
-    test = _wald(change, error, variances.freedom(size), level)
+        test = _mcnemar(change, change_squared, size, level)
+    else:
+        error = np.sqrt(variances.variance_of_mean(change, change_squared, size))
+        test = _wald(change, error, variances.freedom(size), level)
     if form.link is same:
         return test
-    slope = np.where(before + after == 0, 0, ratio(1, before + after))  # of the square root
-    return Test(test.low * slope, test.high * slope, test.p_value)
+    ends = np.stack([test.low, test.high]) * _slope(form, old, new, test.high - test.low)
+    return Test(ends.min(axis=0), ends.max(axis=0), test.p_value)
+
+
+def _slope(form: Mean | Share, old: State, new: State, width: Array) -> Array:
+    """The slope of the link from one model's mean to the other's.
+
+    Where the two nearly coincide, it is taken over a step that is small beside the means and beside
+    the `width` of their interval.
+    """
+    means = [
+        mean(state, form.loss)
+        if isinstance(form, Mean)
+        else ratio(form.hits(state), form.trials(state))
+        for state in (old, new)
+    ]
+    low = np.minimum(*means)
+    high = np.maximum(np.maximum(*means), low + 1e-7 * np.maximum(abs(low), width))
+    return np.where(high == low, 0, ratio(form.link(high) - form.link(low), high - low))
 
 
 def _mean_changes(form: Mean | Share, old: State, new: State) -> tuple[Array, Array]:
@@ -195,9 +223,9 @@ def _delong_variance(old: BinaryState, new: BinaryState) -> Array:
         change, group = step.compress(chosen), rows.segments.compress(chosen)
         weighed = change if first.mass is None else change * first.mass.compress(chosen)
         mass, rivals = 1.0 * own(old), 1.0 * other(old)
-        mean = ratio(sum_by(weighed, group, old.size), mass * rivals)
+        centre = ratio(sum_by(weighed, group, old.size), mass * rivals)
         square = ratio(sum_by(weighed * change, group, old.size), mass * rivals**2)
-        variance += variances.variance_of_mean(mean, square, variances.effective(own, old))
+        variance += variances.variance_of_mean(centre, square, variances.effective(own, old))
     return variance
 
 
