@@ -11,6 +11,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
+from polars_eval.errors import EvalError
+from polars_eval.inputs.rows import MOST_ROWS, too_many_rows
 from polars_eval.state import moments
 from polars_eval.state.arrays import Array
 from polars_eval.state.codes import CODE, Code, is_countable, tally
@@ -85,6 +87,8 @@ def grouped(
 
 def merge(cells: pl.DataFrame) -> pl.DataFrame:
     """Cells with equal keys, made one."""
+    if ROWS in cells.columns and (total := float(cells[ROWS].cast(pl.Float64).sum())) > MOST_ROWS:
+        raise EvalError(too_many_rows(total))
     keys = keys_of(cells)
     cells = moments.align(cells, keys, mass_of(cells))
     measures = [fold(name, pl.col(name)) for name in cells.columns if is_measure(name)]

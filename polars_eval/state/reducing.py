@@ -74,7 +74,8 @@ def _is_tidy(column: pl.Series) -> bool:
 
 
 def witnesses(guards: Sequence[Guard]) -> list[pl.Expr]:
-    return [guard.witness.max().alias(f"witness {index}") for index, guard in enumerate(guards)]
+    found = (guard.witness if guard.aggregated else guard.witness.max() for guard in guards)
+    return [witness.alias(f"witness {index}") for index, witness in enumerate(found)]
 
 
 def broken_guards(guards: Sequence[Guard], table: pl.DataFrame) -> Iterator[tuple[Guard, str]]:
