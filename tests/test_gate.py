@@ -1,6 +1,7 @@
 """`check`, the gate for tests and pipelines."""
 
 import pickle
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -138,3 +139,12 @@ def test_a_segment_too_small_for_one_side_of_an_and_is_held_to_the_other():
     with pytest.raises(pe.CheckFailed) as failed:
         log.eval.binary("y", "p").check(both, by="g", min_n=2)
     assert failed.value.failures["g"].to_list() == ["b"]
+
+
+@pytest.mark.parametrize("summarized", [False, True])
+def test_pytest_shows_a_failure_without_the_packages_frames(summarized):
+    task = pl.DataFrame({"y": [1, 1], "p": [1, 0]}).eval.binary("y", "p")
+    with pytest.raises(pe.CheckFailed) as failed:
+        (task.summarize() if summarized else task).check(pl.col("recall") >= 0.8)
+    assert [entry.path for entry in failed.traceback.filter(failed)] == [Path(__file__)]
+    assert "During handling" not in str(failed.getrepr())

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from polars_eval.decisions.gate import Gate
+from polars_eval.decisions.gate import Gate, message_first
 from polars_eval.decisions.thresholds import pick_threshold, require_reusable
 from polars_eval.errors import EvalError, listing
 from polars_eval.inference.intervals import CI
@@ -150,7 +150,8 @@ class Summary:
         coarse = own.with_columns(**staged).select(list(staged)) if keys else pl.DataFrame()
         reduced = merging.rolled_up(replace(self._reduced, tables=tables), coarse)
         needs = needs - set(grids) | ({self._contents.grid} if grids else set())
-        return named_keys(reduced.segments, list(keys)), read_state(self._settings, needs, reduced)
+        state = read_state(self._settings, needs, reduced, stored=True)
+        return named_keys(reduced.segments, list(keys)), state
 
     def _run(
         self, needs: Needs, metrics: Sequence[Metric], by: By, finish: Callable[..., pl.DataFrame]
@@ -300,6 +301,7 @@ class Summary:
         self._require("calibration", "binary", "multiclass")
         return self._ask(bin_tables.calibration(self._settings, bins, strategy), by, overall)
 
+    @message_first
     def check(
         self,
         *conditions: pl.Expr | Iterable[pl.Expr],

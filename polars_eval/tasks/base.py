@@ -12,7 +12,7 @@ import polars as pl
 
 from polars_eval.decisions import comparing
 from polars_eval.decisions.gaps import Gaps
-from polars_eval.decisions.gate import Gate
+from polars_eval.decisions.gate import Gate, message_first
 from polars_eval.decisions.searching import Search
 from polars_eval.decisions.thresholds import misleading_keys
 from polars_eval.inference.intervals import CI
@@ -21,6 +21,7 @@ from polars_eval.inputs.segments import By, named_keys, resolve_keys, staged_key
 from polars_eval.inputs.spec import Scores, Spec
 from polars_eval.inputs.thresholds import Threshold, Thresholds
 from polars_eval.metrics.request import Asked
+from polars_eval.state.reading import read_state
 from polars_eval.state.scanning import Frame, Scan
 from polars_eval.summaries.contents import Contents
 from polars_eval.summaries.summary import COMPUTED_KEY, Summary
@@ -183,6 +184,7 @@ class Task(Generic[Frame]):
         gaps = Gaps(self._settings, metrics, min_n)
         return self._run("gaps", Scan((self._spec,), gaps.needs), by, gaps.table)
 
+    @message_first
     def check(
         self,
         *conditions: pl.Expr | Iterable[pl.Expr],
@@ -254,6 +256,7 @@ class Task(Generic[Frame]):
         scan = Scan((self._spec,), contents.needs)
         names, staged = self._stage(scan, by)
         (reduced,) = scan.reduce(staged, put_off=True)
+        read_state(self._settings, frozenset(), reduced)  # applies every label rule
         misleading = misleading_keys(by, self._data.collect_schema())
         reduced.broken |= {COMPUTED_KEY + name: message for name, message in misleading.items()}
         return Summary._checked(contents, names, reduced)
