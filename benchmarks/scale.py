@@ -39,6 +39,7 @@ JOBS = {
     ),
     "a year from its logs": lambda files: task(pl.scan_parquet(files)).metrics(by="g").collect(),
     "a year from its summaries": lambda files: pe.read_summary(files).metrics(by="g"),
+    "a year rolled up as it is read": lambda files: pe.read_summary(files, by="g").metrics(by="g"),
 }
 
 
@@ -71,7 +72,8 @@ def year(folder):
         summary = task(day.with_columns(day=date)).summarize(by=["day", "g"])
         summary.write(folder / "summaries" / f"{date}.parquet")
     yield measure("a year from its logs", [folder / "day.parquet"] * 365, 365 * day.height)
-    yield measure("a year from its summaries", folder / "summaries", 365 * day.height)
+    for job in "a year from its summaries", "a year rolled up as it is read":
+        yield measure(job, folder / "summaries", 365 * day.height)
 
 
 if __name__ == "__main__":

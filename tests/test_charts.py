@@ -336,4 +336,4 @@ def test_a_label_cannot_end_the_script_of_a_charts_own_html(name, tmp_path):
     saved = (tmp_path / "chart.html").read_text("utf-8")
     for page in saved, chart.to_html(), chart._repr_mimebundle_()["text/html"]:
         assert label not in page
-        assert label.replace("<", "\\u003c") in page
+        assert label.replace("<", "\\\\u003c") in page

@@ -6,6 +6,7 @@ import os
 import runpy
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from datetime import date
 from operator import methodcaller
@@ -105,7 +106,7 @@ def test_the_file_is_plain_parquet_with_its_version_and_settings(file):
     table = pq.read_table(file)
     header = json.loads(pq.read_metadata(file).metadata[b"polars_eval"])
     assert table["region"].to_pylist() == ["north", "south east", None]
-    assert (header["format"], header["settings"]["kind"]) == (1, "binary")
+    assert (header["format"], header["settings"]["kind"]) == (2, "binary")
 
 
 @pytest.mark.parametrize(
@@ -132,11 +133,11 @@ def test_an_enum_keeps_its_class_order_in_the_file(tmp_path):
 
 
 def test_a_newer_version_is_refused_by_name(file):
-    header = json.loads(pl.read_parquet_metadata(file)["polars_eval"]) | {"format": 2}
+    header = json.loads(pl.read_parquet_metadata(file)["polars_eval"]) | {"format": 3}
     pl.read_parquet(file.read_bytes()).write_parquet(
         file, metadata={"polars_eval": json.dumps(header)}
     )
-    with pytest.raises(pe.EvalError, match=r"summary\.parquet.*version 2"):
+    with pytest.raises(pe.EvalError, match=r"summary\.parquet.*version 3"):
         pe.read_summary(file)
 
 
@@ -234,8 +235,9 @@ def test_a_truncated_log_is_named(logs, threads, share):
     path = sorted(logs.rglob("*.parquet"))[4].with_name("cut.parquet")
     LOG.write_parquet(path)
     os.truncate(path, int(share * path.stat().st_size))
+    source = logs if share else list(logs.rglob("*.parquet"))  # Polars lists no empty file.
     with ThreadPoolExecutor(2) as pool, pytest.raises(pe.EvalError, match=r"cut\.parquet"):
-        pe.summarize_files(logs, task, executor=pool if threads else None)
+        pe.summarize_files(source, task, executor=pool if threads else None)
 
 
 def test_bad_values_name_their_file(tmp_path):
@@ -283,3 +285,80 @@ def test_a_forking_pool_is_refused_before_it_can_hang(tmp_path):
     pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
     with pool, pytest.raises(pe.EvalError, match="spawn"):
         pe.summarize_files(tmp_path, print, executor=pool)
+
+
+def test_a_numpy_integer_is_a_number_of_thresholds(logs):
+    sweep = pe.summarize_files(logs, task, thresholds=np.int64(11)).threshold_sweep()
+    assert sweep["threshold"].to_list() == [step / 10 for step in range(11)]
+
+
+@pytest.mark.parametrize("pattern", ["", "*", "**", "**/*.parquet", "*/*/*.parquet"])
+def test_drafts_and_markers_are_skipped_in_folders_and_globs(logs, pattern):
+    for draft in "_temporary/0/a.parquet", ".staging=1/0/a.parquet", "day=2024-01-01/_a.parquet":
+        LOG.write_parquet(logs / draft, mkdir=True)
+    (logs / "day=2024-01-01_$folder$").touch()
+    (logs / "_SUCCESS").write_text("{}")
+    assert_is_whole_log(pe.summarize_files(logs / pattern, task, by=KEYS))
+
+
+@pytest.mark.parametrize("source", ["_a", "_a/_b/_c.arrow", "_*/_b/_*", "_a/*", "."])
+def test_a_hidden_name_that_the_source_spells_out_is_read(source, tmp_path, monkeypatch):
+    (tmp_path / "[x]/_a/_b").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "[x]")
+    for name in "_a/_b/_c.arrow", "_a/d.arrow", "e.arrow":
+        LOG.write_ipc(name)
+    assert_is_whole_log(pe.summarize_files(source, task, by=KEYS))
+
+
+def test_a_folder_may_mix_formats_and_a_file_listed_twice_counts_twice(tmp_path):
+    LOG[:100].write_parquet(tmp_path / "a.parquet")
+    LOG[100:].write_ipc(tmp_path / "b.arrow")
+    assert_is_whole_log(pe.summarize_files(tmp_path, task, by=KEYS))
+    assert pe.summarize_files([tmp_path / "a.parquet"] * 2, task).metrics()["n"].item() == 200
+
+
+@pytest.mark.parametrize("pattern", ["", "**/*.parquet"])
+@pytest.mark.parametrize("target", ["gone.parquet", ".", "summary.parquet"])
+def test_a_link_never_drops_or_repeats_a_file(file, target, pattern):
+    file.with_name("link.parquet").symlink_to(target)
+    with pytest.raises(pe.EvalError, match="link"):
+        pe.read_summary(file.parent / pattern)
+
+
+@pytest.mark.parametrize("pattern", ["", "**/*.parquet", "*/*.parquet"])
+def test_an_unreadable_folder_is_an_error(pattern):
+    with tempfile.TemporaryDirectory() as name:
+        folder, user = Path(name), os.geteuid()
+        for part in "open", "shut":
+            task(LOG).summarize().write(folder / part / "s.parquet")
+        assert pe.read_summary(folder / pattern).metrics()["n"].item() == 2 * LOG.height
+        folder.chmod(0o755)
+        (folder / "shut").chmod(0)
+        os.seteuid(user or 65534)  # Root may read any folder.
+        try:
+            with pytest.raises(pe.EvalError, match="cannot be listed"):
+                pe.read_summary(folder / pattern)
+        finally:
+            os.seteuid(user)
+
+
+@pytest.mark.parametrize(
+    ("mistaken", "error"),
+    [
+        (lambda log: task(log.cast({"region": pl.Int8})), pl.exceptions.InvalidOperationError),
+        (lambda log: task(pl.scan_parquet("no such table")), FileNotFoundError),
+        (lambda log: log.eval.binary("y"), pe.EvalError),
+    ],
+)
+def test_a_mistake_in_the_task_is_not_blamed_on_the_file(logs, mistaken, error):
+    with pytest.raises(error) as raised:
+        pe.summarize_files(logs, mistaken, by="region")
+    assert str(logs) not in str(raised.value)
+
+
+def test_a_log_with_a_sound_footer_and_damaged_rows_is_named(tmp_path):
+    LOG.select("y", "s").write_parquet(path := tmp_path / "damaged.parquet")
+    with path.open("r+b") as file:
+        file.write(b"PAR1" + b"\xff" * 300)
+    with pytest.raises(pe.EvalError, match=r"damaged\.parquet' cannot be read"):
+        pe.summarize_files(path, task)

@@ -1,46 +1,56 @@
-"""Charts whose HTML keeps labels as text.
+"""Keeping labels as text in a chart's HTML.
 
 Altair writes a chart's JSON into a script element as it is, where a label that holds `</script>`
-would end the script and become markup.
+would end the script and become markup. So such text never stands in a chart as it is. It is spelt
+with `\\u003c` for `<`, in a form that Vega reads back to the same text. Since the chart itself is
+safe, so is any chart that it is joined into.
 """
 
 from __future__ import annotations
 
 import json
-from typing import Any
+import re
+from typing import Any, TypeVar
 
 import altair as alt
 
+T = TypeVar("T")
 
-class _ScriptSafe(json.JSONEncoder):
-    def encode(self, o: Any) -> str:
-        return super().encode(o).replace("<", "\\u003c")
-
-
-class _Escaping:
-    def to_html(self: Any, *args: Any, json_kwds: Any = None, **options: Any) -> Any:
-        return super().to_html(*args, json_kwds=_safely(json_kwds), **options)  # type: ignore[misc]
-
-    def save(self: Any, *args: Any, json_kwds: Any = None, **options: Any) -> Any:
-        return super().save(*args, json_kwds=_safely(json_kwds), **options)  # type: ignore[misc]
-
-    def _repr_mimebundle_(self: Any, *args: Any, **options: Any) -> Any:
-        name, settings = alt.renderers.active, alt.renderers.options
-        if name not in ("default", "html", "colab", "kaggle", "zeppelin"):
-            return super()._repr_mimebundle_(*args, **options)  # type: ignore[misc]
-        with alt.renderers.enable(
-            name, **settings | {"json_kwds": _safely(settings.get("json_kwds"))}
-        ):
-            return super()._repr_mimebundle_(*args, **options)  # type: ignore[misc]
+MARKUP = re.compile(r"</script|<!--", re.IGNORECASE)
+"""All that an HTML parser heeds inside a script element."""
 
 
-def _safely(options: dict[str, Any] | None) -> dict[str, Any]:
-    return {"cls": _ScriptSafe, **(options or {})}
+def inline_data(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """The rows as they are or, if they hold markup, as JSON text for Vega to parse."""
+    if any(_has_markup(value) for row in rows for value in row.values()):
+        return {"values": _spelt(rows), "format": {"type": "json"}}
+    return {"values": rows}
 
 
-class LayerChart(_Escaping, alt.LayerChart):
-    pass
+def escaped(part: T) -> T:
+    """Rewrite the titles and scale domains that hold markup, in place."""
+    if isinstance(part, list):
+        for item in part:
+            escaped(item)
+    elif isinstance(part, alt.SchemaBase | dict):
+        for name, value in (part if isinstance(part, dict) else part._kwds).items():
+            if name in ("text", "subtitle") and _has_markup(value):
+                part[name] = alt.ExprRef(_spelt(value))
+            elif name == "title" and _has_markup(value):
+                # An axis or a legend takes no expression, so an invisible word joiner follows "<".
+                part[name] = value.replace("<", "<\N{WORD JOINER}")
+            elif name == "domain" and _has_markup(value):
+                part[name] = [alt.ExprRef(_spelt(item)) for item in value]
+            elif name != "data":
+                escaped(value)
+    return part
 
 
-class ConcatChart(_Escaping, alt.ConcatChart):
-    pass
+def _has_markup(value: object) -> bool:
+    if isinstance(value, list):
+        return any(map(_has_markup, value))
+    return isinstance(value, str) and MARKUP.search(value) is not None
+
+
+def _spelt(value: object) -> str:
+    return json.dumps(value).replace("<", "\\u003c")

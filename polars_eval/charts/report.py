@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from functools import cache
 from importlib.resources import files
-from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -13,12 +11,14 @@ import polars as pl
 from polars_eval.charts import sections, wording
 from polars_eval.charts.extra import plot_extra
 from polars_eval.charts.subject import Subject, staged
+from polars_eval.errors import EvalError
 from polars_eval.inputs import arguments
 from polars_eval.inputs.arguments import Column
 from polars_eval.inputs.segments import By
 from polars_eval.inputs.spec import Settings
 from polars_eval.inputs.thresholds import DEFAULT_THRESHOLD
 from polars_eval.metrics import request
+from polars_eval.writing import PathName, is_url, replacing
 
 with plot_extra():
     import jinja2
@@ -30,12 +30,17 @@ if TYPE_CHECKING:
 
 def write_report(
     task: Task[Any],
-    path: str | PathLike[str],
+    path: PathName,
     *,
     by: By = None,
     time: Column | None = None,
     title: str | None = None,
 ) -> None:
+    if is_url(path):
+        raise EvalError(
+            f"report writes a local file, and {path!r} is a URL. "
+            'Write it to a path such as "report.html", and upload that.'
+        )
     subject = Subject(task)
     settings, keys = subject.settings, subject.keys(by)
     times = {} if time is None else subject.keys(arguments.column("time", time))
@@ -62,7 +67,8 @@ def write_report(
         sections=parts,
         vega=_vega(),
     )
-    Path(path).expanduser().write_text(page, encoding="utf-8")
+    with replacing(path) as file:
+        file.write(page.encode())
 
 
 def _facts(settings: Settings) -> dict[str, str]:

@@ -120,7 +120,7 @@ def _largest(table: pl.DataFrame, size: pl.Expr, most: int) -> pl.DataFrame:
 
 
 def _number(shown: pl.DataFrame, keys: pl.Series) -> pl.Series:
-    numbered = shown.with_row_index(SEGMENT)
+    numbered = shown.with_row_index(SEGMENT).cast({SEGMENT: pl.UInt32})
     found = keys.struct.unnest().join(
         numbered, shown.columns, "left", nulls_equal=True, maintain_order="left"
     )

@@ -43,7 +43,7 @@ def embedded(table: pl.DataFrame) -> Any:
         ).round_sig_figs(9)
     )
     rows = rounded.iter_rows(named=True)
-    return {"values": [{name: _as_json(value) for name, value in row.items()} for row in rows]}
+    return escaping.inline_data([{name: _as_json(v) for name, v in row.items()} for row in rows])
 
 
 def _as_json(value: object) -> object:
@@ -100,12 +100,12 @@ def _single() -> alt.Chart:
 
 
 def layered(*layers: Any, width: int, height: int | None = None) -> alt.LayerChart:
-    return escaping.LayerChart(layer=list(layers), width=width, height=height or width)
+    return alt.LayerChart(layer=escaping.escaped(list(layers)), width=width, height=height or width)
 
 
 def heading(text: str, notes: Sequence[str], width: int) -> alt.TitleParams:
     lines = textwrap.wrap(" ".join(notes), int(max(width, SIDE) / CHARACTER_WIDTH))
-    return alt.TitleParams(
+    title = alt.TitleParams(
         text,
         subtitle=lines,
         anchor="start",
@@ -114,6 +114,7 @@ def heading(text: str, notes: Sequence[str], width: int) -> alt.TitleParams:
         subtitleFontSize=11,
         offset=10,
     )
+    return escaping.escaped(title)
 
 
 def titled(chart: alt.LayerChart, text: str, notes: Sequence[str]) -> alt.LayerChart:
@@ -130,7 +131,7 @@ def panel(chart: alt.LayerChart, name: str, detail: str) -> alt.LayerChart:
         frame="group",
         limit=chart.width + 40,
     )
-    return chart.properties(title=title)
+    return chart.properties(title=escaping.escaped(title))
 
 
 def grid(
@@ -141,4 +142,4 @@ def grid(
         return titled(layered(remark("No rows"), width=PANEL_SIDE), text, notes)
     columns = 2 if len(panels) == 4 else min(columns, len(panels))
     title = heading(text, notes, columns * panels[0].width)
-    return escaping.ConcatChart(concat=list(panels), columns=columns, title=title)
+    return alt.ConcatChart(concat=list(panels), columns=columns, title=title)

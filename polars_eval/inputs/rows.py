@@ -19,8 +19,7 @@ from polars_eval.inputs.thresholds import DEFAULT_THRESHOLD, meets
 Columns = Mapping[str, tuple[pl.Expr, pl.DataType]]
 
 OVERSHOOT = 1e-6
-MOST_ROWS = 9.2e18
-"""Just below the largest Int64, by more than the rounding of a Float64 sum."""
+MOST_ROWS = 2**63 - 1
 
 # Rules that only some results depend on. A guard with no rule always applies.
 PREDICTIONS = "predictions"
@@ -146,7 +145,7 @@ class Rows:
             if (e := getattr(self, r)) is not None
         ]
         if self.count is not None:
-            total = (self.count if self.tidy else self.count.fill_nan(None)).sum()
+            total = self.repeats.cast(pl.Int128).sum()
             too_many = pl.when(total > MOST_ROWS).then(total)
             amounts.append(Guard(too_many, too_many_rows, aggregated=True))
         return [*self._type_guards, *amounts]

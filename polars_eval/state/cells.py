@@ -87,7 +87,7 @@ def grouped(
 
 def merge(cells: pl.DataFrame) -> pl.DataFrame:
     """Cells with equal keys, made one."""
-    if ROWS in cells.columns and (total := float(cells[ROWS].cast(pl.Float64).sum())) > MOST_ROWS:
+    if ROWS in cells.columns and (total := int(cells[ROWS].cast(pl.Int128).sum())) > MOST_ROWS:
         raise EvalError(too_many_rows(total))
     keys = keys_of(cells)
     cells = moments.align(cells, keys, mass_of(cells))

@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 import numpy as np
 import polars as pl
@@ -22,6 +23,8 @@ BATCH_VALUES = 1 << 22
 """Values read from a lazy source at a time. A single streaming `group_by` is not bounded in memory
 once it has many cells, so batches are reduced one by one and merged."""
 SCREEN_ROWS = 10_000
+
+Part = TypeVar("Part")
 
 
 @dataclass
@@ -100,30 +103,38 @@ def _batches(source: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame(schema=schema)
 
 
-class Pile:
-    """Tables of cells, merged whenever they have doubled: flat memory in linear time."""
+class Pile(Generic[Part]):
+    """Parts that are merged whenever their cells have doubled: flat memory in linear time.
 
-    def __init__(self) -> None:
-        self.parts: list[pl.DataFrame] = []
+    A `copy` of a pile can be added to without changing the original.
+    """
 
-    def add(self, part: pl.DataFrame) -> None:
-        self.parts.append(part)
-        if (
-            sum(map(len, self.parts[1:])) > max(len(self.parts[0]), 100_000)
-            or len(self.parts) > 200
-        ):
+    def __init__(
+        self, merge: Callable[[Sequence[Part]], Part], size: Callable[[Part], int]
+    ) -> None:
+        self.merge, self.size = merge, size
+        self.parts: tuple[Part, ...] = ()
+        self.waiting = 0
+
+    def add(self, part: Part) -> None:
+        if self.parts:  # Even an empty part takes about as much memory as 500 cells.
+            self.waiting += max(self.size(part), 500)
+        self.parts += (part,)
+        if self.waiting > max(self.size(self.parts[0]), 100_000):
             self.merged()
 
-    def merged(self) -> pl.DataFrame:
-        if len(self.parts) > 1:
-            self.parts = [cells.merge(pl.concat(self.parts))]
+    def merged(self) -> Part:
+        if len(parts := self.parts) > 1:
+            self.parts, self.waiting = (self.merge(parts),), 0
         return self.parts[0]
 
 
 class _Reducer:
     def __init__(self, keys: list[str], put_off: bool, segments: pl.DataFrame | None) -> None:
         self.keys, self.put_off, self.segments = keys, put_off, segments
-        self.piles: dict[str, Pile] = defaultdict(Pile)
+        self.piles: dict[str, Pile[pl.DataFrame]] = defaultdict(
+            lambda: Pile(lambda parts: cells.merge(pl.concat(parts)), len)
+        )
         self.broken: dict[str, str] = {}
         self.kept: dict[str, Array] = {}
         self.places: list[tuple[pl.DataFrame, Array]] = []

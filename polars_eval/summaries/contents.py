@@ -1,63 +1,66 @@
-"""What a summary keeps, and so which questions it can answer."""
+"""What a summary was made from, which decides what it keeps and which others it merges with."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
 
-from polars_eval.errors import EvalError, listing
-from polars_eval.inference.bootstrap import of_counts
+import polars as pl
+
+from polars_eval.decisions.thresholds import misleading_keys
+from polars_eval.errors import EvalError
 from polars_eval.inference.intervals import Confidence
 from polars_eval.inputs import arguments
 from polars_eval.inputs.rows import DISTRIBUTION, PREDICTIONS, PROBABILITIES
-from polars_eval.inputs.spec import Settings
+from polars_eval.inputs.segments import By, resolve_keys
+from polars_eval.inputs.spec import Settings, Spec
 from polars_eval.inputs.thresholds import Grid, Thresholds
 from polars_eval.metrics import catalogue, request
 from polars_eval.metrics.metric import Metric
 from polars_eval.metrics.multiclass import per_class_needs
 from polars_eval.metrics.probability import PROBABILITY, TEN_BINS
-from polars_eval.state import moments
-from polars_eval.state.needs import (
-    BIN_SCORES,
-    CLUSTERS,
-    SCORES,
-    UNSCORED,
-    VALUES,
-    Loss,
-    Moment,
-    Needs,
-    Peak,
-    PerClass,
-    ScoreBins,
-)
+from polars_eval.state.needs import BIN_SCORES, SCORES, UNSCORED, Needs, ScoreBins
+from polars_eval.summaries import identity
+from polars_eval.summaries.identity import Identity
+from polars_eval.summaries.measures import require_no_ranking
 
 TOP_K = 5
 """`top_<k>_accuracy` is kept up to this k, and beyond it on request."""
+COMPUTED_KEY = "computed key "
+"""The start of a broken rule's name, for a key that `pick_threshold` must refuse."""
+
+
+def describe_keys(by: By, schema: pl.Schema) -> tuple[dict[str, Identity], dict[str, str]]:
+    """The identity of each key, and the errors that are put off until `pick_threshold`."""
+    misleading = misleading_keys(by, schema)
+    keys = {
+        name: identity.of_key(name, expr, name in misleading)
+        for name, expr in resolve_keys(by, schema).items()
+    }
+    return keys, {COMPUTED_KEY + name: message for name, message in misleading.items()}
 
 
 @dataclass(frozen=True)
 class Contents:
-    """Two summaries merge only where these are equal."""
+    """A summary's task, keys and arguments. Two summaries merge only where these agree."""
 
     settings: Settings
+    columns: dict[str, Identity]
+    keys: dict[str, Identity]
     thresholds: int | list[float] | None
     score_bins: int | None
-    metrics: list[str]
 
     @classmethod
     def of(
-        cls, settings: Settings, thresholds: Thresholds, score_bins: int, metrics: Iterable[str]
+        cls, spec: Spec, keys: dict[str, Identity], thresholds: Thresholds, score_bins: int
     ) -> Contents:
-        extra = request.resolve(settings, arguments.as_list(metrics), ())
-        _require_no_ranking(extra)
-        names = sorted({part.name for metric in extra for part in metric.named})
         grid = Grid.of(thresholds)
         bins = 1 << (arguments.integer("score_bins", score_bins, 1) - 1).bit_length()
-        if not settings.has_scores:
-            return cls(settings, None, None, names)
-        return cls(
-            settings, len(grid.edges) if grid.spans_probabilities else list(grid.edges), bins, names
-        )
+        columns = identity.of_columns(spec)
+        if not spec.settings.has_scores:
+            return cls(spec.settings, columns, keys, None, None)
+        edges = len(grid.edges) if grid.spans_probabilities else list(grid.edges)
+        return cls(spec.settings, columns, keys, edges, bins)
 
     @property
     def grid(self) -> Grid:
@@ -65,10 +68,12 @@ class Contents:
         own = () if self.thresholds is None else Grid.of(self.thresholds).edges
         return Grid(tuple(sorted({*own, *TEN_BINS.edges})))
 
-    @property
-    def needs(self) -> Needs:
+    def needs(self, extra: Iterable[str]) -> Needs:
+        """What to keep: enough for each metric that can be merged, and for the `extra` ones."""
         settings, confidence = self.settings, Confidence.of(0.95)
-        names = list(self.metrics)
+        asked = request.resolve(settings, arguments.as_list(extra), ())
+        require_no_ranking(asked)
+        names = sorted({part.name for metric in asked for part in metric.named})
         if settings.scored is not None:
             names += [f"top_{k}_accuracy" for k in range(1, TOP_K + 1)]
         metrics = request.resolve(settings, names, ()) + [
@@ -98,59 +103,54 @@ class Contents:
             needs -= {TEN_BINS}
         return frozenset(needs)
 
-    def require_same(self, other: Contents) -> None:
-        own, theirs = ({**asdict(c.settings), **c.settings.names, **vars(c)} for c in (self, other))
-        differences = [
+    def merged(self, other: Contents, *, same_task: bool = False) -> Contents:
+        """The contents of the two summaries together, or an error that says how they differ."""
+        own, theirs = self._plain_values(), other._plain_values()
+        if differences := [
             f"{name}: {own.get(name)!r} against {theirs.get(name)!r}"
             for name in own | theirs
-            if name not in ("settings", "names") and own.get(name) != theirs.get(name)
-        ]
-        if differences:
+            if own.get(name) != theirs.get(name)
+        ]:
             raise EvalError(
                 f"These summaries differ in their settings ({'; '.join(differences[:3])}), so they "
                 "cannot be merged. Summarize both with the same task and arguments."
             )
+        if self.keys.keys() != other.keys.keys():
+            raise EvalError(
+                f"These summaries have different keys ({list(self.keys)} against "
+                f"{list(other.keys)}), so they cannot be merged. Summarize both with the same by=, "
+                "or read their files with pe.read_summary(..., by=) and the keys that they share."
+            )
+        columns = {
+            role: _agreed(f"{role} column", column, other.columns[role], same_task)
+            for role, column in self.columns.items()
+        }
+        keys = {
+            name: _agreed(f"key {name!r}", key, other.keys[name], same_task)
+            for name, key in self.keys.items()
+        }
+        return replace(self, columns=columns, keys=keys)
+
+    def _plain_values(self) -> dict[str, object]:
+        """All that must be equal. The columns' printed names are left out."""
+        settings = {name: value for name, value in vars(self.settings).items() if name != "names"}
+        arguments = {"thresholds": self.thresholds, "score_bins": self.score_bins}
+        return settings | {"columns": sorted(self.columns)} | arguments
 
 
-def require_answerable(needs: Needs, metrics: Sequence[Metric], measures: Sequence[str]) -> None:
-    """`measures` are the columns of the summary's cells."""
-    _require_no_ranking(metrics)
-    if needs & {VALUES, CLUSTERS}:
-        resampled = [
-            metric.name for metric in metrics if metric.form is None and not of_counts(metric)
-        ]
-        what = f"the interval of {listing(resampled)}" if resampled else "this pe.Bootstrap"
+def _agreed(what: str, own: Identity, theirs: Identity, same_task: bool) -> Identity:
+    if own.matches(theirs, same_task=same_task):
+        return own.merged(theirs)
+    if opaque := [each.printed for each in (own, theirs) if each.basis == "opaque"]:
         raise EvalError(
-            f"A summary has no rows to resample, and {what} takes them. Ask the task itself, "
-            "or use ci=0.95 with metrics of counts, mean losses or a binary roc_auc."
+            f"The {what}, {opaque[0]}, calls a Python function or a plugin, so there is no telling "
+            "whether these summaries computed it the same way. If they did, vouch for it with "
+            'the same .alias("name") in both.'
         )
-    if SCORES in needs and not any(SCORES in metric.needs for metric in metrics):
-        raise EvalError("A summary does not keep every score. Ask the task itself for this result.")
-    for metric in metrics:
-        for need in metric.needs:
-            name = _measure(need)
-            if name is not None and name not in measures and f"{name} 0" not in measures:
-                raise EvalError(
-                    f"This summary cannot answer {metric.name!r}. Keep it with "
-                    f"summarize(metrics=[{metric.name!r}]), or ask the task itself."
-                )
-
-
-def _measure(need: Hashable) -> str | None:
-    match need:
-        case Loss(name) | PerClass(Loss(name)):
-            return f"sum {name}"
-        case Peak(name):
-            return f"max {name}"
-        case Moment(letters):
-            return moments.MOMENT + letters
-    return None
-
-
-def _require_no_ranking(metrics: Sequence[Metric]) -> None:
-    parts = [part for metric in metrics for part in metric.named]
-    if ranked := [part.name for part in parts if SCORES in part.needs and part.error is None]:
-        raise EvalError(
-            f"A summary cannot answer {listing(ranked)}, which takes every row in order. "
-            "Ask the task itself."
-        )
+    shown = [repr(each.value if each.basis == "alias" else each.printed) for each in (own, theirs)]
+    detail = "both print as " + shown[0] if shown[0] == shown[1] else " against ".join(shown)
+    raise EvalError(
+        f"These summaries differ in their {what} ({detail}), so they cannot be merged. Summarize "
+        "both with the same task and by=. If two expressions do mean the same, vouch for them "
+        'with the same .alias("name") in both.'
+    )

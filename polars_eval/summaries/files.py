@@ -7,7 +7,6 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import closing
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import polars as pl
@@ -18,14 +17,15 @@ from polars_eval.inputs.arguments import as_list
 from polars_eval.inputs.segments import By
 from polars_eval.inputs.thresholds import Thresholds
 from polars_eval.summaries import sources
-from polars_eval.summaries.sources import PathName
+from polars_eval.summaries.sources import StorageOptions
 from polars_eval.summaries.summary import Summary
+from polars_eval.writing import PathName
 
 IN_FLIGHT = 64
 """Files handed to an executor at a time, so that results never pile up faster than they merge."""
 TASK_FORM = 'task must be a function that returns a task: lambda log: log.eval.binary("y", "p").'
 
-File: TypeAlias = tuple[Path, dict[str, pl.Expr]]
+File: TypeAlias = tuple[str, dict[str, pl.Expr]]
 """A path, and the values of its hive partitions."""
 
 
@@ -43,19 +43,23 @@ def summarize_files(
     score_bins: int = 256,
     metrics: Iterable[str] = (),
     executor: Executor | None = None,
+    storage_options: StorageOptions = None,
 ) -> Summary:
     """Summarize Parquet or Arrow IPC logs file by file, and merge the results as they arrive.
 
     Parameters
     ----------
     source
-        A file, a folder, a glob, or a list of those. Hive partitions become columns.
+        A file, a folder, a glob, or a list of those, as paths or cloud URLs. Hive partitions
+        become columns.
     task
         A function from a LazyFrame to a task. It sees one file at a time.
     by, thresholds, score_bins, metrics
         As in `summarize`.
     executor
         Any `concurrent.futures.Executor`. For Dask, `client.get_executor(pure=False)`.
+    storage_options
+        How to connect to a cloud provider, as in `pl.scan_parquet`.
 
     Examples
     --------
@@ -69,27 +73,24 @@ def summarize_files(
     if not callable(task):
         raise EvalError(TASK_FORM)
     _require_usable(executor)
-    paths = [path.absolute() for path in sources.find(source)]
+    paths = sources.find(source, storage_options)
     options = {
         "by": None if by is None else as_list(by),
-        "thresholds": thresholds if isinstance(thresholds, int) else as_list(thresholds),
+        "thresholds": as_list(thresholds) if isinstance(thresholds, Iterable) else thresholds,
         "score_bins": score_bins,
         "metrics": as_list(metrics),
     }
     files = list(zip(paths, sources.partitions(paths), strict=True))
-    work = partial(_summarize_file, task, options)
+    work = partial(_summarize_file, task, options, storage_options)
     results = (
         (work(file) for file in files) if executor is None else _as_completed(executor, work, files)
     )
-    parts: list[Summary] = []
     with closing(results), tqdm(results, total=len(paths), unit="file", disable=None) as progress:
-        for part in progress:
-            parts.append(part)
-            # Merging only when the pile has doubled keeps memory flat and time linear.
-            waiting = sum(map(Summary._cell_count, parts[1:]))
-            if waiting > max(parts[0]._cell_count() // 2, 200_000) or len(parts) > 200:
-                parts = [Summary._stacked(parts)._merged()]
-    return Summary._stacked(parts)._merged()
+        summaries = iter(progress)
+        total = next(summaries)._parts
+        for summary in summaries:
+            total = total.plus(summary._contents, summary._reduced, same_task=True)
+    return Summary(total)
 
 
 def _require_usable(executor: object) -> None:
@@ -106,18 +107,29 @@ def _require_usable(executor: object) -> None:
 
 
 def _summarize_file(
-    task: Callable[[pl.LazyFrame], Summarizable], options: dict[str, Any], file: File
+    task: Callable[[pl.LazyFrame], Summarizable],
+    options: dict[str, Any],
+    storage_options: StorageOptions,
+    file: File,
 ) -> Summary:
     path, partition = file
+    rows = sources.scan(path, partition, storage_options)
     try:
-        named = task(sources.scan(path, partition))
+        named = task(rows)
         if not hasattr(named, "summarize"):
             raise EvalError(f"task returned {type(named).__name__}. {TASK_FORM}")
-        return named.summarize(**options)
-    except (EvalError, pl.exceptions.ColumnNotFoundError) as error:
-        raise type(error)(f"In {str(path)!r}: {error}") from None
-    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise sources.unreadable(path, error) from error
+        try:
+            return named.summarize(**options)
+        except (EvalError, pl.exceptions.ColumnNotFoundError) as error:
+            raise type(error)(f"In {path!r}: {error}") from None
+    except sources.IO_ERRORS as error:
+        # Polars raises the same types for a damaged file as for a mistake in the task.
+        # The file is to blame only if it also fails when it is read without the task.
+        with sources.reading(path):
+            for _ in rows.collect_batches():
+                pass
+        error.add_note(f"The task raised this on {path!r}.")
+        raise
 
 
 def _as_completed(

@@ -1,41 +1,120 @@
-"""Joining summaries' reduced rows, and rolling them up to coarser segments."""
+"""Merging summaries' reduced rows, and rolling them up to coarser segments."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from polars_eval.errors import EvalError, listing
-from polars_eval.inputs import labels
+from polars_eval.errors import EvalError
+from polars_eval.inputs.segments import KEY, By, named_keys, resolve_keys, staged_keys
 from polars_eval.state import cells
-from polars_eval.state.cells import SEGMENT
-from polars_eval.state.reducing import Reduced
+from polars_eval.state.cells import CELLS, SEGMENT
+from polars_eval.state.reading import read_state
+from polars_eval.state.reducing import Pile, Reduced
+from polars_eval.summaries import stacking
+from polars_eval.summaries.contents import Contents
 
 
-def stacked(parts: Sequence[Reduced], names: Mapping[str, str]) -> Reduced:
-    """The parts one after another, so that a segment may stand more than once.
+class Parts:
+    """The reduced rows of one or more summaries that are known to merge.
 
-    `names` says what messages call each key and label column.
+    `plus` raises at once for a part that doesn't fit, but leaves the merging itself to a `Pile`,
+    so a long sum takes linear time. It judges a part against two small tables: the cells of all
+    segments pooled, which hold every label, and one value of each key, which gives its type.
     """
-    if len(parts) == 1:
-        return parts[0]
+
+    def __init__(self, contents: Contents, reduced: Reduced) -> None:
+        self.contents = contents
+        self._names = contents.settings.names | {
+            f"{KEY}{index}": name for index, name in enumerate(contents.keys)
+        }
+        self._pile = Pile(partial(_merged, names=self._names), _cell_count)
+        self._pile.add(reduced)
+        self._pooled = self._pooled_and_checked(reduced.tables[CELLS])
+        self._key_sample = _first_values(reduced.segments)
+
+    @property
+    def reduced(self) -> Reduced:
+        """All the parts as one. Each segment stands once, in no particular order."""
+        return self._pile.merged()
+
+    def plus(self, contents: Contents, reduced: Reduced, *, same_task: bool = False) -> Parts:
+        """These parts and one more. `same_task` is as in `Identity.matches`."""
+        total = copy(self)
+        total.contents = self.contents.merged(contents, same_task=same_task)
+        places = map(list(contents.keys).index, self.contents.keys)
+        segments = pl.DataFrame(
+            [reduced.segments.to_series(at).alias(f"{KEY}{i}") for i, at in enumerate(places)]
+        )
+        both = stacking.concat([self._pooled, reduced.tables[CELLS]], self._names)
+        total._pooled = self._pooled_and_checked(both)
+        keys = stacking.concat([self._key_sample, segments], self._names)
+        total._key_sample = _first_values(keys)
+        total._pile = copy(self._pile)
+        total._pile.add(replace(reduced, segments=segments))
+        if keys.schema != self._key_sample.schema:
+            total._pile.merged()  # This fails if an earlier key doesn't fit the wider type.
+        return total
+
+    def _pooled_and_checked(self, table: pl.DataFrame) -> pl.DataFrame:
+        """Pool the cells of all segments, and apply the rules on labels and on counts to them."""
+        pooled = cells.merge(table.with_columns(pl.lit(0, pl.Int64).alias(SEGMENT)))
+        reduced = Reduced(pl.DataFrame(), {CELLS: pooled})
+        read_state(self.contents.settings, frozenset(), reduced, stored=True)
+        return pooled
+
+
+def _first_values(keys: pl.DataFrame) -> pl.DataFrame:
+    return keys.select(pl.all().first(ignore_nulls=True))
+
+
+def _cell_count(reduced: Reduced) -> int:
+    return sum(map(len, reduced.tables.values()))
+
+
+def _merged(parts: Sequence[Reduced], names: Mapping[str, str]) -> Reduced:
+    """The tables and measures that all the parts hold, with each segment once."""
     keyed = parts[0].segments.width > 0
     starts = np.cumsum([0, *(part.size * keyed for part in parts[:-1])]).tolist()
-    tables = {
-        name: _concat(
-            [
-                part.tables[name].with_columns(pl.col(SEGMENT) + start)
-                for part, start in zip(parts, starts, strict=True)
-            ],
-            names,
-        )
-        for name in parts[0].tables
-    }
-    segments = _concat([part.segments for part in parts], names)
+
+    def stacked(name: str) -> pl.DataFrame:
+        tables = (part.tables[name] for part in parts)
+        shifted = [
+            table.with_columns(table[SEGMENT] + start) if start else table
+            for table, start in zip(tables, starts, strict=True)
+        ]
+        return stacking.concat(shifted, names)
+
+    shared = [name for name in parts[0].tables if all(name in part.tables for part in parts)]
+    segments = stacking.concat([part.segments for part in parts], names)
     broken = {rule: message for part in parts for rule, message in part.broken.items()}
-    return Reduced(segments, tables, broken=broken)
+    whole = Reduced(segments, {name: stacked(name) for name in shared}, broken=broken)
+    if keyed and cells.distinct(segments).height == segments.height:
+        return whole
+    return rolled_up(whole, segments)
+
+
+def resolve_by(by: By, stored: pl.DataFrame) -> dict[str, pl.Expr]:
+    """`by=` as expressions over a summary's own keys."""
+    try:
+        return resolve_keys(by, stored.schema)
+    except pl.exceptions.ColumnNotFoundError as error:
+        raise EvalError(
+            f"This summary has the keys {stored.columns}, and by= names another "
+            f"({str(error).splitlines()[0]}). Summarize again with that key."
+        ) from None
+
+
+def rolled_up_by(reduced: Reduced, names: Sequence[str], keys: dict[str, pl.Expr]) -> Reduced:
+    """Merged to the segments of `keys`, which are expressions over the present keys, `names`."""
+    stored, staged = named_keys(reduced.segments, names), staged_keys(keys)
+    coarse = stored.with_columns(**staged).select(list(staged)) if keys else pl.DataFrame()
+    return rolled_up(reduced, coarse)
 
 
 def rolled_up(reduced: Reduced, keys: pl.DataFrame) -> Reduced:
@@ -51,49 +130,3 @@ def rolled_up(reduced: Reduced, keys: pl.DataFrame) -> Reduced:
         for name, table in reduced.tables.items()
     }
     return Reduced(segments, tables, broken=reduced.broken)
-
-
-def _concat(tables: Sequence[pl.DataFrame], names: Mapping[str, str]) -> pl.DataFrame:
-    """Concatenate, where files stored the same labels or keys in different types."""
-    schemas = [table.schema for table in tables]
-    if all(schema == schemas[0] for schema in schemas):
-        return pl.concat(tables)
-    if any(set(schema) != set(schemas[0]) for schema in schemas):
-        raise EvalError(
-            "These summaries keep different sums, so they cannot be merged. Summarize both again."
-        )
-    common = {
-        name: _common_dtype([table[name] for table in tables], names.get(name, name))
-        for name in schemas[0]
-    }
-    return pl.concat(
-        table.select(
-            pl.col(name).cast(dtype, strict=table[name].null_count() < table.height)
-            for name, dtype in common.items()
-        )
-        for table in tables
-    )
-
-
-def _common_dtype(columns: Sequence[pl.Series], name: str) -> pl.DataType:
-    filled = [column for column in columns if column.null_count() < len(column)] or columns[:1]
-    dtypes = list(dict.fromkeys(column.dtype for column in filled))
-    if len(dtypes) == 1:
-        return dtypes[0]
-    if all(map(labels.is_text, dtypes)):
-        # An Enum that has since gained classes still gives their order.
-        enums = [dtype for dtype in dtypes if isinstance(dtype, pl.Enum)]
-        for widest in (enum.categories.to_list() for enum in enums if len(enums) == len(dtypes)):
-            orders = (enum.categories.to_list() for enum in enums)
-            if all(order == [label for label in widest if label in order] for order in orders):
-                return pl.Enum(widest)
-        return pl.String()
-    zones = {dtype.time_zone if isinstance(dtype, pl.Datetime) else dtype for dtype in dtypes}
-    if all(map(labels.is_number, dtypes)) or len(zones) == 1:
-        empties = [pl.DataFrame(schema={"value": dtype}) for dtype in dtypes]
-        return pl.concat(empties, how="vertical_relaxed").dtypes[0]
-    examples = {column.dtype: column.drop_nulls()[0] for column in filled}
-    raise EvalError(
-        f"{name!r} has the types {listing(examples)} in different summaries, with values such as "
-        f"{listing(examples.values())}. Cast it to one type before summarizing."
-    )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
 import os
-import uuid
 from dataclasses import asdict
 from json import JSONDecodeError
 from pathlib import Path
@@ -17,17 +17,22 @@ from polars_eval.errors import EvalError
 from polars_eval.inputs.segments import KEY, named_keys, with_keys
 from polars_eval.inputs.spec import Settings
 from polars_eval.state import cells
-from polars_eval.state.cells import SEGMENT
+from polars_eval.state.cells import CELLS, SEGMENT
 from polars_eval.state.reducing import Reduced
-from polars_eval.summaries.contents import Contents
-from polars_eval.summaries.sources import PathName, unreadable
+from polars_eval.summaries import identity, measures, sources
+from polars_eval.summaries.contents import COMPUTED_KEY, Contents
+from polars_eval.summaries.identity import Identity
+from polars_eval.summaries.sources import StorageOptions
+from polars_eval.writing import PathName, is_url, replacing
 
-FORMAT = 1
+FORMAT = 2
 METADATA_KEY = "polars_eval"
 TABLE = "polars_eval:"
 
 
-def write(path: PathName, contents: Contents, keys: list[str], reduced: Reduced) -> None:
+def write(
+    path: PathName, contents: Contents, reduced: Reduced, storage_options: StorageOptions
+) -> None:
     ordered = {name: table.sort(cells.keys_of(table)) for name, table in reduced.tables.items()}
     lists = [
         cells.as_lists(table.drop(SEGMENT), table[SEGMENT].to_numpy(), reduced.size).alias(
@@ -35,54 +40,102 @@ def write(path: PathName, contents: Contents, keys: list[str], reduced: Reduced)
         )
         for name, table in ordered.items()
     ]
-    table = with_keys(named_keys(reduced.segments, keys), pl.DataFrame(lists))
-    header = {"format": FORMAT, "keys": keys, **asdict(contents), "broken": reduced.broken}
-    target = Path(path).expanduser()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    # Hidden, and not named *.parquet, so that no reader picks up what a crash leaves.
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("wb") as file:
-            table.write_parquet(file, metadata={METADATA_KEY: json.dumps(header)})
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    table = with_keys(named_keys(reduced.segments, list(contents.keys)), pl.DataFrame(lists))
+    fields = asdict(contents)
+    header = {
+        "format": FORMAT,
+        **fields,
+        "keys": list(contents.keys),
+        "key_identities": fields["keys"],
+        "measures": measures.held(reduced.tables),
+        "broken": reduced.broken,
+    }
+    metadata = {METADATA_KEY: json.dumps(_with_infinities_spelt(header), allow_nan=False)}
+    if not is_url(path):
+        with replacing(path) as file:
+            table.write_parquet(file, metadata=metadata)
+        return
+    try:  # An object store shows an object only once its upload is complete.
+        table.write_parquet(os.fspath(path), metadata=metadata, storage_options=storage_options)
+    except sources.IO_ERRORS as error:
+        raise EvalError(
+            f"{os.fspath(path)!r} cannot be written ({sources.reason(error)}). "
+            "Check the URL and storage_options=."
+        ) from error
 
 
-def read(path: Path) -> tuple[Contents, list[str], Reduced]:
-    try:
-        data = path.read_bytes()  # once, so that a rewrite can't pair one header with other rows
-        return _summary(_header(path, pl.read_parquet_metadata(data)), pl.read_parquet(data))
-    except (OSError, KeyError, TypeError, JSONDecodeError, pl.exceptions.PolarsError) as error:
-        raise unreadable(path, error) from error
+def read(path: str, storage_options: StorageOptions) -> tuple[Contents, Reduced]:
+    with sources.reading(path, KeyError, TypeError, AttributeError, JSONDecodeError):
+        # A rewrite must not pair one header with other rows. A local file is read only once.
+        # Polars fetches an object's header and rows apart, so the header is compared afterwards.
+        source = path if is_url(path) else Path(path).read_bytes()
+        metadata = pl.read_parquet_metadata(source, storage_options=storage_options)
+        header = _header(path, metadata)
+        table = pl.read_parquet(
+            source, glob=False, hive_partitioning=False, storage_options=storage_options
+        )
+        if pl.read_parquet_metadata(source, storage_options=storage_options) != metadata:
+            raise EvalError(f"{path!r} was rewritten while it was being read. Read it again.")
+        contents = _contents(header)
+        return contents, _reduced(header, contents.settings, table)
 
 
-def _summary(header: dict[str, Any], table: pl.DataFrame) -> tuple[Contents, list[str], Reduced]:
-    keys, settings = header["keys"], Settings(**header["settings"])
-    contents = Contents(settings, header["thresholds"], header["score_bins"], header["metrics"])
-    segments = pl.DataFrame([table[key].alias(f"{KEY}{index}") for index, key in enumerate(keys)])
-    tables = {name.removeprefix(TABLE): _cells(table[name]) for name in table.columns[len(keys) :]}
-    return contents, keys, Reduced(segments, tables, broken=header["broken"])
-
-
-def _header(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
+def _header(path: str, metadata: dict[str, str]) -> dict[str, Any]:
     if METADATA_KEY not in metadata:
         raise EvalError(
-            f"{str(path)!r} is not a summary. Write one with task.summarize().write(path), "
+            f"{path!r} is not a summary. Write one with task.summarize().write(path), "
             "or read prediction logs with pe.summarize_files."
         )
-    header: dict[str, Any] = json.loads(metadata[METADATA_KEY])
-    if header["format"] != FORMAT:
+    header: dict[str, Any] = json.loads(metadata[METADATA_KEY], object_hook=_infinity_or_object)
+    if header["format"] not in range(1, FORMAT + 1):
         raise EvalError(
-            f"{str(path)!r} has summary format version {header['format']}, and this release "
-            f"reads version {FORMAT}. Upgrade polars_eval."
+            f"{path!r} has summary format version {header['format']}, and this release "
+            f"reads up to version {FORMAT}. Upgrade polars_eval."
         )
     return header
 
 
+def _contents(header: dict[str, Any]) -> Contents:
+    settings = Settings(**header["settings"])
+    if header["format"] == 1:
+        columns = {r: identity.of_version_1_column(name) for r, name in settings.names.items()}
+        keys = {
+            name: identity.of_version_1_key(name, COMPUTED_KEY + name in header["broken"])
+            for name in header["keys"]
+        }
+    else:
+        columns = {role: Identity.from_json(each) for role, each in header["columns"].items()}
+        keys = {name: Identity.from_json(header["key_identities"][name]) for name in header["keys"]}
+    return Contents(settings, columns, keys, header["thresholds"], header["score_bins"])
+
+
+def _reduced(header: dict[str, Any], settings: Settings, table: pl.DataFrame) -> Reduced:
+    keys = header["keys"]
+    segments = pl.DataFrame([table[key].alias(f"{KEY}{index}") for index, key in enumerate(keys)])
+    tables = {name.removeprefix(TABLE): _cells(table[name]) for name in table.columns[len(keys) :]}
+    listed = measures.held(tables) if header["format"] == 1 else header["measures"]
+    tables = {
+        name: tables[name].select(*cells.keys_of(tables[name]), *measures.mergeable(names))
+        for name, names in listed.items()
+    }
+    tables[CELLS].select(measures.always_held(settings))  # A file without these is damaged.
+    return Reduced(segments, tables, broken=header["broken"])
+
+
 def _cells(lists: pl.Series) -> pl.DataFrame:
-    segment = np.repeat(np.arange(len(lists)), lists.list.len().to_numpy())
+    segment = np.repeat(np.arange(len(lists)), lists.list.len().cast(pl.Int64).to_numpy())
     table = lists.explode(empty_as_null=False).struct.unnest()
     return table.insert_column(0, pl.Series(SEGMENT, segment))
+
+
+def _with_infinities_spelt(value: Any) -> Any:
+    """JSON has no infinite numbers, so they are stored as {"float": "inf"} or {"float": "-inf"}."""
+    if isinstance(value, dict):
+        return {name: _with_infinities_spelt(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_infinities_spelt(item) for item in value]
+    return {"float": str(float(value))} if isinstance(value, float) and math.isinf(value) else value
+
+
+def _infinity_or_object(value: dict[str, Any]) -> Any:
+    return float(value["float"]) if value in ({"float": "inf"}, {"float": "-inf"}) else value

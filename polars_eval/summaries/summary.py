@@ -14,7 +14,8 @@ from polars_eval.decisions.gate import Gate, message_first
 from polars_eval.decisions.thresholds import pick_threshold, require_reusable
 from polars_eval.errors import EvalError, listing
 from polars_eval.inference.intervals import CI
-from polars_eval.inputs.segments import By, named_keys, resolve_keys, staged_keys
+from polars_eval.inputs.arguments import as_list
+from polars_eval.inputs.segments import By, named_keys, resolve_keys
 from polars_eval.inputs.thresholds import Grid, Thresholds
 from polars_eval.metrics.metric import Metric
 from polars_eval.metrics.request import Asked
@@ -24,21 +25,21 @@ from polars_eval.state.cells import CELLS
 from polars_eval.state.needs import SCORES, Needs, of_type
 from polars_eval.state.reading import read_state
 from polars_eval.state.reducing import Reduced
-from polars_eval.state.threads import in_threads
-from polars_eval.summaries import merging, sources, storage
-from polars_eval.summaries.contents import Contents, require_answerable
-from polars_eval.summaries.sources import PathName
+from polars_eval.summaries import loading, merging, sources, storage
+from polars_eval.summaries.contents import COMPUTED_KEY
+from polars_eval.summaries.measures import require_answerable
+from polars_eval.summaries.merging import Parts
+from polars_eval.summaries.sources import StorageOptions
 from polars_eval.tables import bins as bin_tables
 from polars_eval.tables import confusion, sweeps
 from polars_eval.tables import metrics as metric_tables
 from polars_eval.tables.bins import Strategy
 from polars_eval.tables.confusion import Normalize
 from polars_eval.tables.question import Question
+from polars_eval.writing import PathName
 
 if TYPE_CHECKING:
     from polars_eval.charts import Plots
-
-COMPUTED_KEY = "computed key "
 
 
 class Summary:
@@ -55,59 +56,18 @@ class Summary:
     <binary summary: actual='y', predicted='p'; 4 rows>
     """
 
-    def __init__(self, contents: Contents, keys: list[str], reduced: Reduced) -> None:
-        self._contents, self._settings = contents, contents.settings
-        self._keys, self._reduced = keys, reduced
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._contents = parts, parts.contents
+        self._settings, self._keys = parts.contents.settings, list(parts.contents.keys)
 
-    @classmethod
-    def _checked(cls, contents: Contents, keys: list[str], reduced: Reduced) -> Summary:
-        """A summary whose labels, taken together, keep the label rules."""
-        summary = cls(contents, keys, reduced)
-        summary._state(frozenset(), None)
-        return summary
-
-    @classmethod
-    def _stacked(cls, parts: Sequence[Summary]) -> Summary:
-        first = parts[0]
-        for part in parts[1:]:
-            first._require_same(part)
-        names = first._settings.names | dict(
-            zip(first._reduced.segments.columns, first._keys, strict=True)
-        )
-        reduced = merging.stacked([part._in_order_of(first._keys) for part in parts], names)
-        return cls._checked(first._contents, first._keys, reduced)
-
-    def _require_same(self, other: Summary) -> None:
-        if self._contents != other._contents:
-            self._contents.require_same(other._contents)
-        if sorted(self._keys) != sorted(other._keys):
-            raise EvalError(
-                f"These summaries have different keys ({self._keys} against {other._keys}), "
-                "so they cannot be merged. Summarize both with the same by=."
-            )
-
-    def _in_order_of(self, keys: list[str]) -> Reduced:
-        segments = self._reduced.segments
-        if keys != self._keys:
-            pairs = zip(keys, segments.columns, strict=True)
-            segments = pl.DataFrame(
-                [segments[:, self._keys.index(key)].alias(own) for key, own in pairs]
-            )
-        return replace(self._reduced, segments=segments)
-
-    def _merged(self) -> Summary:
-        """With each segment once."""
-        return Summary(
-            self._contents, self._keys, merging.rolled_up(self._reduced, self._reduced.segments)
-        )
-
-    def _cell_count(self) -> int:
-        return sum(map(len, self._reduced.tables.values()))
+    @property
+    def _reduced(self) -> Reduced:
+        return self._parts.reduced
 
     def __add__(self, other: Summary) -> Summary:
         if not isinstance(other, Summary):
             return NotImplemented
-        return Summary._stacked([self, other])._merged()
+        return Summary(self._parts.plus(other._contents, other._reduced))
 
     def __radd__(self, other: int) -> Summary:
         """Lets the built-in `sum` start from 0."""
@@ -119,8 +79,10 @@ class Summary:
         by = f" in {segments:,} segments by {listing(self._keys)}" if self._keys else ""
         return f"<{self._settings.kind} summary: {self._settings}; {rows:,} rows{by}>"
 
-    def write(self, path: PathName) -> None:
+    def write(self, path: PathName, *, storage_options: StorageOptions = None) -> None:
         """Store as one Parquet file. An interrupted write leaves any earlier file whole.
+
+        `path` may be a cloud URL, with `storage_options` as in `pl.scan_parquet`.
 
         Examples
         --------
@@ -129,26 +91,18 @@ class Summary:
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     summary.write(f"{folder}/monday.parquet")
         """
-        storage.write(path, self._contents, self._keys, self._merged()._reduced)
+        in_key_order = merging.rolled_up(self._reduced, self._reduced.segments)
+        storage.write(path, self._contents, in_key_order, storage_options)
 
     def _key_table(self) -> pl.DataFrame:
         return named_keys(self._reduced.segments, self._keys)
 
     def _state(self, needs: Needs, by: By) -> tuple[pl.DataFrame, State]:
-        own = self._key_table()
-        try:
-            keys = resolve_keys(by, own.schema)
-        except pl.exceptions.ColumnNotFoundError as error:
-            raise EvalError(
-                f"This summary has the keys {self._keys}, and by= names another "
-                f"({str(error).splitlines()[0]}). Summarize again with that key."
-            ) from None
+        keys = merging.resolve_by(by, self._key_table())
         grids = of_type(needs, Grid)
         wanted = {CELLS: True, "grid": bool(grids), "bins": SCORES in needs}
-        tables = {n: t for n, t in self._reduced.tables.items() if wanted[n.split()[0]]}
-        staged = staged_keys(keys)
-        coarse = own.with_columns(**staged).select(list(staged)) if keys else pl.DataFrame()
-        reduced = merging.rolled_up(replace(self._reduced, tables=tables), coarse)
+        tables = {n: t for n, t in self._reduced.tables.items() if wanted.get(n.split()[0])}
+        reduced = merging.rolled_up_by(replace(self._reduced, tables=tables), self._keys, keys)
         needs = needs - set(grids) | ({self._contents.grid} if grids else set())
         state = read_state(self._settings, needs, reduced, stored=True)
         return named_keys(reduced.segments, list(keys)), state
@@ -156,7 +110,7 @@ class Summary:
     def _run(
         self, needs: Needs, metrics: Sequence[Metric], by: By, finish: Callable[..., pl.DataFrame]
     ) -> pl.DataFrame:
-        require_answerable(needs, metrics, self._reduced.tables[CELLS].columns)
+        require_answerable(self._settings, needs, metrics, self._reduced.tables)
         for rule, message in self._reduced.broken.items():
             if rule in needs:
                 raise EvalError(message)
@@ -334,8 +288,20 @@ class Summary:
         return Plots(self)
 
 
-def read_summary(source: PathName | Iterable[PathName]) -> Summary:
-    """Read stored summaries as one. `source` is a file, a folder, a glob, or a list of those.
+def read_summary(
+    source: PathName | Iterable[PathName], *, by: By = None, storage_options: StorageOptions = None
+) -> Summary:
+    """Read stored summaries as one.
+
+    Parameters
+    ----------
+    source
+        A file, a folder, a glob, or a list of those, as paths or cloud URLs.
+    by
+        The keys to keep, or expressions over them. Each file is rolled up to these as it is read,
+        so memory does not grow with the number of files. By default, all keys are kept.
+    storage_options
+        How to connect to a cloud provider, as in `pl.scan_parquet`.
 
     Examples
     --------
@@ -347,11 +313,5 @@ def read_summary(source: PathName | Iterable[PathName]) -> Summary:
     ...     pe.read_summary(f"{folder}/*.parquet")
     <binary summary: actual='y', predicted='p'; 4 rows>
     """
-    paths = sources.find(source)
-    parts = [Summary(*stored) for stored in in_threads(storage.read, paths)]
-    for path, part in zip(paths, parts, strict=True):
-        try:
-            parts[0]._require_same(part)
-        except EvalError as error:
-            raise EvalError(f"{str(paths[0])!r} and {str(path)!r}: {error}") from None
-    return Summary._stacked(parts)
+    paths = sources.find(source, storage_options)
+    return Summary(loading.load(paths, None if by is None else as_list(by), storage_options))

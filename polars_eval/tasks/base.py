@@ -14,17 +14,17 @@ from polars_eval.decisions import comparing
 from polars_eval.decisions.gaps import Gaps
 from polars_eval.decisions.gate import Gate, message_first
 from polars_eval.decisions.searching import Search
-from polars_eval.decisions.thresholds import misleading_keys
 from polars_eval.inference.intervals import CI
-from polars_eval.inputs.arguments import Column, expand
+from polars_eval.inputs.arguments import Column, as_list, expand
 from polars_eval.inputs.segments import By, named_keys, resolve_keys, staged_keys
 from polars_eval.inputs.spec import Scores, Spec
 from polars_eval.inputs.thresholds import Threshold, Thresholds
 from polars_eval.metrics.request import Asked
 from polars_eval.state.reading import read_state
 from polars_eval.state.scanning import Frame, Scan
-from polars_eval.summaries.contents import Contents
-from polars_eval.summaries.summary import COMPUTED_KEY, Summary
+from polars_eval.summaries.contents import Contents, describe_keys
+from polars_eval.summaries.merging import Parts
+from polars_eval.summaries.summary import Summary
 from polars_eval.tables import metrics as metric_tables
 from polars_eval.tables.question import Question
 from polars_eval.tasks.deferring import deferred
@@ -252,14 +252,14 @@ class Task(Generic[Frame]):
         │ 4   ┆ 0         ┆ 0.5    ┆ 0.75    ┆ 0.0           │
         └─────┴───────────┴────────┴─────────┴───────────────┘
         """
-        contents = Contents.of(self._settings, thresholds, score_bins, metrics)
-        scan = Scan((self._spec,), contents.needs)
-        names, staged = self._stage(scan, by)
-        (reduced,) = scan.reduce(staged, put_off=True)
-        read_state(self._settings, frozenset(), reduced)  # applies every label rule
-        misleading = misleading_keys(by, self._data.collect_schema())
-        reduced.broken |= {COMPUTED_KEY + name: message for name, message in misleading.items()}
-        return Summary._checked(contents, names, reduced)
+        by = None if by is None else as_list(by)  # An iterator can be read only once.
+        keys, broken = describe_keys(by, self._data.collect_schema())
+        contents = Contents.of(self._spec, keys, thresholds, score_bins)
+        scan = Scan((self._spec,), contents.needs(metrics))
+        (reduced,) = scan.reduce(self._stage(scan, by)[1], put_off=True)
+        read_state(self._settings, frozenset(), reduced)  # Apply every label rule.
+        reduced.broken |= broken
+        return Summary(Parts(contents, reduced))
 
     @property
     def plot(self) -> Plots:
