@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 
 import polars_eval as pe
-from polars_eval.metrics.catalogue import CATALOGUE, example
+from polars_eval.kinds import KINDS as ALL_KINDS
 from polars_eval.metrics.metric import Family
 from polars_eval.metrics.multiclass import AVERAGES
 
@@ -32,8 +32,8 @@ def table(task):
         ~pl.col("name").str.contains(f"_({'|'.join(AVERAGES)})$"), task=task
     )
     for name, _, direction, needs_scores, meaning in own.rows():
-        entry = CATALOGUE[task][name]
-        low, high = (f"{end:g}".replace("inf", "∞") for end in example(entry).range)
+        entry = ALL_KINDS[task].catalogue[name]
+        low, high = (f"{end:g}".replace("inf", "∞") for end in entry.example.range)
         if isinstance(entry, Family):
             meaning += f" The number is {entry.domain}."
         scores = "yes" if needs_scores else ""
@@ -43,7 +43,7 @@ def table(task):
 
 def page():
     suffixes = "".join(f"| `_{name}` | {meaning} |\n" for name, meaning in AVERAGES.items())
-    sections = {task: f"\n## {task.capitalize()}\n\n{table(task)}" for task in CATALOGUE}
+    sections = {task: f"\n## {task.capitalize()}\n\n{table(task)}" for task in ALL_KINDS}
     sections["multiclass"] += AVERAGED + suffixes
     return OPENING + "".join(sections.values())
 

@@ -15,23 +15,23 @@ from polars_eval.namespace import Eval, EvalExpr
 
 if TYPE_CHECKING:
     from polars_eval.inference.bootstrap import Bootstrap
-    from polars_eval.metrics.catalogue import list_metrics
-    from polars_eval.summaries.files import summarize_files
-    from polars_eval.summaries.summary import Summary, read_summary
-    from polars_eval.tasks.binary import BinaryTask
-    from polars_eval.tasks.multiclass import MulticlassTask
-    from polars_eval.tasks.regression import RegressionTask
+    from polars_eval.inputs.segments import Each
+    from polars_eval.kinds.catalogue import list_metrics
+    from polars_eval.tasks.files import summarize_files
+    from polars_eval.tasks.frames import BinaryTask, MulticlassTask, RegressionTask
+    from polars_eval.tasks.summaries import Summary, read_summary
 else:
     # These import NumPy, which takes longer than all the rest, so they load on first use.
     _HOMES = {
+        "Each": "inputs.segments",
         "Bootstrap": "inference.bootstrap",
-        "list_metrics": "metrics.catalogue",
-        "summarize_files": "summaries.files",
-        "Summary": "summaries.summary",
-        "read_summary": "summaries.summary",
-        "BinaryTask": "tasks.binary",
-        "MulticlassTask": "tasks.multiclass",
-        "RegressionTask": "tasks.regression",
+        "list_metrics": "kinds.catalogue",
+        "summarize_files": "tasks.files",
+        "Summary": "tasks.summaries",
+        "read_summary": "tasks.summaries",
+        "BinaryTask": "tasks.frames",
+        "MulticlassTask": "tasks.frames",
+        "RegressionTask": "tasks.frames",
     }
 
     def __getattr__(name: str) -> object:
@@ -47,6 +47,7 @@ __all__ = [
     "BinaryTask",
     "Bootstrap",
     "CheckFailed",
+    "Each",
     "Eval",
     "EvalError",
     "EvalExpr",

@@ -6,19 +6,17 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
 
 import polars as pl
 
-from polars_eval.inputs.sources import as_frame
+from polars_eval.inputs.arrow import as_frame
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from polars_eval.inputs.arguments import Column
     from polars_eval.inputs.labels import Label
-    from polars_eval.inputs.spec import Scores, ZeroDivision
+    from polars_eval.inputs.spec import ClassScores, ZeroDivision
     from polars_eval.inputs.thresholds import Threshold
-    from polars_eval.tasks.binary import BinaryTask
     from polars_eval.tasks.expressions import BinaryExpr, MulticlassExpr, TaskExpr
-    from polars_eval.tasks.multiclass import MulticlassTask
-    from polars_eval.tasks.regression import RegressionTask
+    from polars_eval.tasks.frames import BinaryTask, MulticlassTask, RegressionTask
 
     class ArrowStream(Protocol):
         def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
@@ -103,10 +101,18 @@ class Eval(Generic[Frame]):
         │ 3   ┆ 0         ┆ 0.5    ┆ 1.0     │
         └─────┴───────────┴────────┴─────────┘
         """
-        from polars_eval.inputs import spec
-        from polars_eval.tasks.binary import BinaryTask
+        from polars_eval.kinds import BINARY
+        from polars_eval.tasks.frames import BinaryTask
 
-        named = spec.binary(actual, predicted, score, positive, threshold, weight, count)
+        named = BINARY.roles(
+            actual,
+            predicted,
+            score=score,
+            positive=positive,
+            threshold=threshold,
+            weight=weight,
+            count=count,
+        )
         return BinaryTask(self._data, named)
 
     def multiclass(
@@ -114,7 +120,7 @@ class Eval(Generic[Frame]):
         actual: Column,
         predicted: Column | None = None,
         *,
-        scores: Scores | None = None,
+        scores: ClassScores | None = None,
         classes: Iterable[Label] | None = None,
         zero_division: ZeroDivision = 0,
         weight: Column | None = None,
@@ -153,12 +159,20 @@ class Eval(Generic[Frame]):
         │ 4   ┆ 0         ┆ 0.75     ┆ 0.777778 │
         └─────┴───────────┴──────────┴──────────┘
         """
-        from polars_eval.inputs import spec
         from polars_eval.inputs.scores import as_columns
-        from polars_eval.tasks.multiclass import MulticlassTask
+        from polars_eval.kinds import MULTICLASS
+        from polars_eval.tasks.frames import MulticlassTask
 
         scores = as_columns(scores, self._data)
-        named = spec.multiclass(actual, predicted, scores, classes, zero_division, weight, count)
+        named = MULTICLASS.roles(
+            actual,
+            predicted,
+            scores=scores,
+            classes=classes,
+            zero_division=zero_division,
+            weight=weight,
+            count=count,
+        )
         return MulticlassTask(self._data, named)
 
     def regression(
@@ -184,10 +198,12 @@ class Eval(Generic[Frame]):
         │ 3   ┆ 0         ┆ 0.5 ┆ 0.375 │
         └─────┴───────────┴─────┴───────┘
         """
-        from polars_eval.inputs import spec
-        from polars_eval.tasks.regression import RegressionTask
+        from polars_eval.kinds import REGRESSION
+        from polars_eval.tasks.frames import RegressionTask
 
-        return RegressionTask(self._data, spec.regression(actual, predicted, weight, count))
+        return RegressionTask(
+            self._data, REGRESSION.roles(actual, predicted, weight=weight, count=count)
+        )
 
 
 class EvalExpr:
@@ -223,18 +239,26 @@ class EvalExpr:
         >>> log.select(pl.col("y").eval.binary(score="s").metrics("roc_auc")).item()
         0.5
         """
-        from polars_eval.inputs import spec
+        from polars_eval.kinds import BINARY
         from polars_eval.tasks.expressions import BinaryExpr
 
         return BinaryExpr(
-            spec.binary(self._actual, predicted, score, positive, threshold, weight, count)
+            BINARY.roles(
+                self._actual,
+                predicted,
+                score=score,
+                positive=positive,
+                threshold=threshold,
+                weight=weight,
+                count=count,
+            )
         )
 
     def multiclass(
         self,
         predicted: Column | None = None,
         *,
-        scores: Scores | None = None,
+        scores: ClassScores | None = None,
         classes: Iterable[Label] | None = None,
         zero_division: ZeroDivision = 0,
         weight: Column | None = None,
@@ -248,11 +272,19 @@ class EvalExpr:
         >>> log.select(pl.col("y").eval.multiclass("p").metrics("accuracy")).item()
         0.75
         """
-        from polars_eval.inputs import spec
+        from polars_eval.kinds import MULTICLASS
         from polars_eval.tasks.expressions import MulticlassExpr
 
         return MulticlassExpr(
-            spec.multiclass(self._actual, predicted, scores, classes, zero_division, weight, count)
+            MULTICLASS.roles(
+                self._actual,
+                predicted,
+                scores=scores,
+                classes=classes,
+                zero_division=zero_division,
+                weight=weight,
+                count=count,
+            )
         )
 
     def regression(
@@ -266,10 +298,10 @@ class EvalExpr:
         >>> log.select(pl.col("y").eval.regression("p").metrics("mae")).item()
         0.5
         """
-        from polars_eval.inputs import spec
+        from polars_eval.kinds import REGRESSION
         from polars_eval.tasks.expressions import TaskExpr
 
-        return TaskExpr(spec.regression(self._actual, predicted, weight, count))
+        return TaskExpr(REGRESSION.roles(self._actual, predicted, weight=weight, count=count))
 
 
 # Plain properties: `pl.api.register_*_namespace` caches the namespace on the frame, and that cycle

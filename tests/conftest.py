@@ -3,7 +3,8 @@ from functools import partial
 import pytest
 from prediction_logs import Route
 
-from polars_eval.state import reducing, sorting
+from polars_eval.kernel import sorting
+from polars_eval.reduction import reducer
 
 
 @pytest.fixture(params=["eager", "lazy", "expression"])
@@ -22,4 +23,4 @@ def small_blocks(monkeypatch):
 @pytest.fixture
 def small_batches(monkeypatch):
     """A lazy source is read in the smallest batches there are: some 33,000 rows."""
-    monkeypatch.setattr(reducing, "BATCH_VALUES", 1)
+    monkeypatch.setattr(reducer, "BATCH_VALUES", 1)

@@ -7,9 +7,9 @@ import polars as pl
 from polars.testing import assert_frame_equal
 
 import polars_eval as pe
-from polars_eval.metrics.catalogue import CATALOGUE, example
+from polars_eval.kinds import KINDS as ALL_KINDS
 
-KINDS = list(CATALOGUE)
+KINDS = list(ALL_KINDS)
 CLASSES = ["low", "mid", "high", "top"]  # not in alphabetical order
 ARGUMENTS = {
     "binary": {"score": "s"},
@@ -34,11 +34,10 @@ TABLES = [
     ("multiclass", "calibration", {}),
     ("multiclass", "lift", {"bins": 3}),
 ]
-FRAME_ONLY = ("calibration", "lift")
 
 
 def metric_names(kind):
-    return [example(entry).name for entry in CATALOGUE[kind].values()]
+    return [entry.example.name for entry in ALL_KINDS[kind].catalogue.values()]
 
 
 def make_log(kind, seed=0, rows=240, segments=3):
@@ -103,7 +102,7 @@ class Route:
         return lambda *columns, **arguments: _Task(partial(self._ask, kind, columns, arguments))
 
     def _ask(self, kind, columns, arguments, verb, *asked, by=None, **options):
-        if self.way == "expression" and verb not in FRAME_ONLY:
+        if self.way == "expression":
             task = getattr(pe.EvalExpr(columns[0]), kind)(*columns[1:], **arguments)
             return self._aggregate(task, verb, asked, by, options)
         data = self.frame if self.way == "eager" else self.frame.lazy()

@@ -13,8 +13,7 @@ from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 
 import polars_eval as pe
-from polars_eval.metrics import catalogue
-from polars_eval.metrics.catalogue import CATALOGUE
+from polars_eval.kinds import KINDS as ALL_KINDS
 from polars_eval.metrics.metric import mean_loss
 from polars_eval.metrics.regression import ABSOLUTE
 
@@ -52,7 +51,7 @@ def task(kind, log, model="old", **options):
 
 
 def every(kind):
-    return [catalogue.example(entry).name for entry in catalogue.CATALOGUE[kind].values()]
+    return [entry.example.name for entry in ALL_KINDS[kind].catalogue.values()]
 
 
 def assert_same(left, right):
@@ -276,7 +275,9 @@ def test_five_clusters_of_unequal_size_get_a_p_value():
 @pytest.mark.parametrize("link", [np.exp, np.sqrt, np.log, np.reciprocal])
 @pytest.mark.parametrize("new", [[0.5, 1.5, 0.25, 1.0, 0.5, 2.0], [2.0, 1.0, 1.0, 3.0, 0.5, 1.5]])
 def test_the_interval_of_a_mean_loss_follows_its_link(monkeypatch, link, new):
-    monkeypatch.setitem(CATALOGUE["regression"], "own", mean_loss("own", "", ABSOLUTE, link=link))
+    monkeypatch.setitem(
+        ALL_KINDS["regression"].catalogue, "own", mean_loss("own", "", ABSOLUTE, link=link)
+    )
     old, new = np.array([1.0, 2.0, 1.5, 3.0, 0.5, 1.0]), np.array(new)
     log = pl.DataFrame({"y": 0.0, "old": old, "new": new})
     found = log.eval.regression("y", "old").compare("new", "own")

@@ -13,7 +13,7 @@ from sklearn import metrics as sk
 from statsmodels.stats.proportion import proportion_confint
 
 import polars_eval as pe
-from polars_eval.metrics import catalogue
+from polars_eval.kinds import KINDS as ALL_KINDS
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the reference data is not here")
@@ -130,7 +130,7 @@ def task(kind, log, **options):
 
 
 def every(kind):
-    return {m.name: m for m in map(catalogue.example, catalogue.CATALOGUE[kind].values())}
+    return {m.name: m for m in (entry.example for entry in ALL_KINDS[kind].metrics)}
 
 
 def test_bias_gets_the_t_interval():

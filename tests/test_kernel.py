@@ -9,7 +9,7 @@ from metric_references import nulled, ranking, weights_of
 from prediction_logs import assert_same, expression_of, make_log, task_of
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from polars_eval.state import sorting
+from polars_eval.kernel import sorting
 
 RANKING = ["roc_auc", "gini", "ks", "average_precision", "partial_auc_0.1"]
 

@@ -10,7 +10,7 @@ import pytest
 from prediction_logs import assert_same
 
 import polars_eval as pe
-from polars_eval.state.cells import CELLS
+from polars_eval.state.columns import CELLS
 
 MISSING = ["", " ", "NA", "na", "N/A", "#N/A", "<NA>", "NULL", "nan", "NaN", "None", "\\N"]
 
@@ -50,7 +50,7 @@ def test_a_stored_summary_keeps_such_a_label_but_a_new_one_refuses_it(tmp_path, 
     with pytest.raises(pe.EvalError, match="missing label"):
         summarize("NA")
     old = summarize("b")  # relabelled, this is what release 0.1.0 stores for a label "NA"
-    tables = old._reduced.tables
+    tables = old._parts.reduced.tables
     tables[CELLS] = tables[CELLS].with_columns(pl.col("actual").replace("b", "NA"))
     old.write(tmp_path / "old.parquet")
     stored = pe.read_summary(tmp_path / "old.parquet")

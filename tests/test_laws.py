@@ -18,9 +18,9 @@ from prediction_logs import (
     with_holes,
 )
 
-from polars_eval.metrics.catalogue import CATALOGUE, example
+from polars_eval.kinds import KINDS as ALL_KINDS
 from polars_eval.metrics.metric import ANY, mean_loss
-from polars_eval.state.needs import SCORES, Loss
+from polars_eval.state.needs import RANKING, Loss
 
 
 @dataclass
@@ -136,7 +136,7 @@ LAWS = [
 
 
 def a_sweep_row_is_metrics_at_that_threshold(ask, log):
-    of_counts = [n for n in ask.asked if set(entry_of(ask, n).needs) <= entry_of(ask, "tp").needs]
+    of_counts = [n for n in ask.asked if entry_of(ask, n).needs.only_counts]
     for dtype, thresholds in (pl.Float64, None), (pl.Float32, 11), (pl.Float64, [0.25, 0.6]):
         own = log.head(40).with_columns(pl.col("s").round(1).cast(dtype))
         task = task_of(own.eval, "binary", weight="w")
@@ -148,7 +148,7 @@ def a_sweep_row_is_metrics_at_that_threshold(ask, log):
 
 
 def ranking_survives_a_monotone_transform(ask, log):
-    ask = replace(ask, asked=[name for name in ask.asked if SCORES in entry_of(ask, name).needs])
+    ask = replace(ask, asked=[name for name in ask.asked if entry_of(ask, name).needs.ranking])
     scores = pl.col("s" if ask.kind == "binary" else CLASSES)
     logit = (scores / (1 - scores)).log()  # infinite at 0 and 1
     for transformed in logit, scores * 550 + 300, scores * 1e-310, scores * 1e-13 + 1:
@@ -163,7 +163,7 @@ def a_metric_asked_alone_is_the_same(ask, log):
 
 
 def entry_of(ask, name):
-    return next(m for m in map(example, CATALOGUE[ask.kind].values()) if m.name == name)
+    return ALL_KINDS[ask.kind].find(name)
 
 
 def catalogue(kind):
@@ -233,7 +233,9 @@ def test_many_batches_of_many_rows_equal_their_counts(ask, small_batches):
 
 
 def binary_like(name, formula):
-    return replace(CATALOGUE["binary"][name], name="broken", formula=formula, range=ANY, form=None)
+    return replace(
+        ALL_KINDS["binary"].catalogue[name], name="broken", formula=formula, range=ANY, form=None
+    )
 
 
 def of_rows(value):
@@ -255,13 +257,13 @@ BROKEN = [
     (a_sweep_row_is_metrics_at_that_threshold, binary_like("recall", lambda c: c.tp.cumsum())),
     (
         ranking_survives_a_monotone_transform,
-        replace(own := of_rows(lambda rows: rows.score), needs=own.needs | {SCORES}),
+        replace(own := of_rows(lambda rows: rows.score), needs=own.needs | RANKING),
     ),
 ]
 
 
 @pytest.mark.parametrize(("law", "metric"), BROKEN, ids=[law.__name__ for law, _ in BROKEN])
 def test_a_broken_metric_fails_the_law(law, metric, monkeypatch):
-    monkeypatch.setitem(CATALOGUE["binary"], "broken", metric)
+    monkeypatch.setitem(ALL_KINDS["binary"].catalogue, "broken", metric)
     with pytest.raises(AssertionError, match="broken"):
         law(catalogue("binary"), untidy_log("binary"))

@@ -10,8 +10,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_eval as pe
-from polars_eval.state import cells
-from polars_eval.summaries import loading, storage
+from polars_eval.reduction import cells
+from polars_eval.summaries import storage
 
 LOG = pl.DataFrame(
     {
@@ -224,4 +224,4 @@ def test_files_are_not_read_far_ahead_of_the_merge(days, monkeypatch):
     monkeypatch.setattr(storage, "read", lambda *args: calls.append(args) or read(*args))
     with pytest.raises(pe.EvalError, match="other"):
         pe.read_summary([days / "1", days / "other", *[days / "2"] * 100])
-    assert len(calls) <= loading.READ_AHEAD
+    assert len(calls) <= 2 + 4 * pl.thread_pool_size()

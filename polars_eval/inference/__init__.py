@@ -1,1 +1,1 @@
-"""Intervals and standard errors, on the same state and formulas as the estimates."""
+"""How uncertain an estimate is: intervals, tests and the bootstrap."""

@@ -8,10 +8,11 @@ same seed, so results depend neither on row order nor on the other segments.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -19,16 +20,26 @@ import polars as pl
 from polars_eval.errors import EvalError
 from polars_eval.inputs import arguments
 from polars_eval.inputs.arguments import Column
-from polars_eval.inputs.rows import PREDICTIONS
+from polars_eval.kernel.arrays import Array, bounds_of, ratio, run_starts, sum_by
+from polars_eval.kernel.threads import in_threads, interruptible
 from polars_eval.metrics.metric import Metric
-from polars_eval.state import cells
-from polars_eval.state.arrays import Array, bounds_of, ratio, run_starts, sum_by
+from polars_eval.reduction import cells
 from polars_eval.state.base import State
-from polars_eval.state.cells import LIVE, MASS, MASS_SQUARED, SEGMENT, N
-from polars_eval.state.needs import CLUSTERS, SCORES, VALUES
-from polars_eval.state.plans import CLUSTER, VALUE
-from polars_eval.state.scanning import PAIR
-from polars_eval.state.threads import in_threads, interruptible
+from polars_eval.state.columns import (
+    ACTIVE,
+    CLUSTER,
+    GRID,
+    SEGMENT,
+    SQUARED_WEIGHT,
+    WEIGHT,
+    N,
+    is_joint_key,
+    is_value_key,
+    keys_of,
+    measures_of,
+    weight_column,
+)
+from polars_eval.state.needs import Needs
 
 TILE = 1 << 18
 """Cells × resamples drawn at a time."""
@@ -77,23 +88,19 @@ def cluster_of(options: Bootstrap) -> pl.Expr | None:
     return None if options.cluster is None else arguments.column("cluster", options.cluster)
 
 
-def of_counts(metric: Metric) -> bool:
-    return metric.needs <= {PREDICTIONS}
+def resampling_needs(metric: Metric[Any], options: Bootstrap) -> Needs:
+    cluster = cluster_of(options)
+    distinct = not metric.needs.only_counts if cluster is None else metric.needs.ranking
+    return Needs(distinct_rows=distinct, cluster=cluster)
 
 
-def resampling_needs(metric: Metric, options: Bootstrap) -> set[Hashable]:
-    if options.cluster is None:
-        return set() if of_counts(metric) else {VALUES}
-    return {CLUSTERS, VALUES} if SCORES in metric.needs else {CLUSTERS}
-
-
-def live_cells(state: State, *, values: bool) -> pl.DataFrame:
+def active_cells(state: State, *, values: bool) -> pl.DataFrame:
     """The cells that take part, in an order that is the same for both models of a pair."""
-    table = state.cells.filter(pl.col(cells.mass_of(state.cells)) > 0)
-    idle = [k for k in cells.keys_of(table) if k == "grid" or (k.startswith(VALUE) and not values)]
+    table = state.cells.filter(pl.col(weight_column(state.cells)) > 0)
+    idle = [k for k in keys_of(table) if k == GRID or (is_value_key(k) and not values)]
     if idle:
         table = cells.merge(table.drop(idle))
-    keys = sorted(cells.keys_of(table), key=lambda k: (k != SEGMENT, k != CLUSTER, PAIR not in k))
+    keys = sorted(keys_of(table), key=lambda k: (k != SEGMENT, k != CLUSTER, not is_joint_key(k)))
     return table.sort(keys)
 
 
@@ -101,9 +108,9 @@ def cluster_count(state: State) -> Array:
     """The effective number of clusters in each segment; infinite where rows are independent."""
     if CLUSTER not in state.cells.columns:
         return np.full(state.size, np.inf)
-    clusters = state.cells.group_by(SEGMENT, CLUSTER).agg(pl.col(cells.mass_of(state.cells)).sum())
-    segment, mass = clusters[SEGMENT].to_numpy(), clusters[:, -1].cast(pl.Float64).to_numpy()
-    return ratio(sum_by(mass, segment, state.size) ** 2, sum_by(mass**2, segment, state.size))
+    clusters = state.cells.group_by(SEGMENT, CLUSTER).agg(pl.col(weight_column(state.cells)).sum())
+    segment, weight = clusters[SEGMENT].to_numpy(), clusters[:, -1].cast(pl.Float64).to_numpy()
+    return ratio(sum_by(weight, segment, state.size) ** 2, sum_by(weight**2, segment, state.size))
 
 
 def resample(
@@ -120,7 +127,7 @@ def resample(
 
     `evaluate` gives (metrics, resamples, entries); the summaries are joined along the last axis.
     """
-    tables = [_with_shape(live_cells(state, values=not counts_only)) for state in states]
+    tables = [_with_shape(active_cells(state, values=not counts_only)) for state in states]
     if counts_only and len(states) == 1 and weighing is None:
         tables = [_with_prior(states[0], tables[0])]
     bounds = bounds_of(tables[0][SEGMENT].to_numpy(), states[0].size)
@@ -146,7 +153,7 @@ def _draw(
 ) -> Array:
     scale = weights.draw(start)
     with np.errstate(all="ignore"):
-        return evaluate(*(replace(part, scale=scale) for part in parts))
+        return evaluate(*(replace(part, multipliers=scale) for part in parts))
 
 
 def _tiles(sizes: Array) -> Iterator[tuple[int, int]]:
@@ -165,9 +172,9 @@ def _with_shape(table: pl.DataFrame) -> pl.DataFrame:
     if CLUSTER in table.columns:
         return table.with_columns(pl.col(CLUSTER).rle_id().cast(pl.Int64), shape=pl.lit(1.0))
     rows = pl.col(N).cast(pl.Float64)
-    if MASS in table.columns:
-        single = pl.col(LIVE) == 1  # exactly 1, whatever the rounding
-        rows = pl.when(single).then(1.0).otherwise(pl.col(MASS) ** 2 / pl.col(MASS_SQUARED))
+    if WEIGHT in table.columns:
+        single = pl.col(ACTIVE) == 1  # exactly 1, whatever the rounding
+        rows = pl.when(single).then(1.0).otherwise(pl.col(WEIGHT) ** 2 / pl.col(SQUARED_WEIGHT))
     return table.with_columns(shape=rows)
 
 
@@ -175,19 +182,17 @@ def _with_prior(state: State, table: pl.DataFrame) -> pl.DataFrame:
     prior = state.prior()
     if prior is None:
         return table
-    typical_row = ratio(state.weighed_by(MASS_SQUARED).total, state.total)
+    typical_row = ratio(state.weighed_by(SQUARED_WEIGHT).total, state.total)
     rows = prior["rows"].to_numpy()
     prior = prior.select(key for key in prior.columns if key in table.columns).with_columns(
-        pl.Series(cells.mass_of(table), rows * typical_row[prior[SEGMENT].to_numpy()]),
+        pl.Series(weight_column(table), rows * typical_row[prior[SEGMENT].to_numpy()]),
         pl.Series(SHAPE, rows),
     )
     if CLUSTER in table.columns:
         prior = prior.with_columns((-1 - pl.int_range(pl.len())).alias(CLUSTER))
-    prior = prior.filter(pl.col(cells.mass_of(table)).is_not_nan())
+    prior = prior.filter(pl.col(weight_column(table)).is_not_nan())
     both = pl.concat([table, prior], how="diagonal_relaxed").sort(SEGMENT, maintain_order=True)
-    return both.with_columns(
-        pl.col(name).fill_null(0) for name in both.columns if cells.is_measure(name)
-    )
+    return both.with_columns(pl.col(name).fill_null(0) for name in measures_of(both))
 
 
 class Weights:
@@ -224,6 +229,6 @@ class Weights:
         scale = self.multipliers(start, min(self.at_a_time, self.options.resamples - start))
         # Every resample weighs as much as the data, which matters for counts and for costs.
         part = self.part
-        factor = ratio(self.total, part.per_segment(scale * part.mass))
+        factor = ratio(self.total, part.per_segment(scale * part.weight))
         scale *= factor if part.size == 1 else factor[:, part.column(SEGMENT)]
         return scale

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -13,11 +13,11 @@ from polars_eval.inference import shortcuts, variances
 from polars_eval.inference.bootstrap import (
     Bootstrap,
     cluster_count,
-    of_counts,
     resample,
     resampling_needs,
 )
 from polars_eval.inputs import arguments
+from polars_eval.kernel.arrays import Array, ratio
 from polars_eval.metrics.metric import (
     Concordance,
     Mean,
@@ -26,13 +26,13 @@ from polars_eval.metrics.metric import (
     NoInterval,
     Share,
     Smooth,
+    linked,
+    mean,
     whole,
 )
 from polars_eval.metrics.ranking import auc
 from polars_eval.metrics.regression import error_beyond
-from polars_eval.metrics.request import estimate
-from polars_eval.state.arrays import Array, ratio
-from polars_eval.state.base import State, mean
+from polars_eval.state.base import State
 from polars_eval.state.multiclass import MulticlassState
 from polars_eval.state.needs import Needs
 
@@ -53,8 +53,8 @@ def _by_entry(of_segments: Array, viewed: Any) -> Array:
     return of_segments if isinstance(viewed, State) else of_segments[viewed.segment]
 
 
-def _estimates(metrics: Sequence[Metric], view: View, state: State) -> Array:
-    return np.stack([estimate(metric, view(state)) for metric in metrics])
+def _estimates(metrics: Sequence[Metric[Any]], view: View, state: State) -> Array:
+    return np.stack([metric.estimate(view(state)) for metric in metrics])
 
 
 def _summarise(level: float, draws: Array) -> Array:
@@ -105,34 +105,34 @@ class Confidence:
     def level(self) -> float:
         return self.options.level
 
-    def resamples(self, metric: Metric) -> bool:
+    def resamples(self, metric: Metric[Any]) -> bool:
         return not isinstance(metric.form, NoInterval) and (self.throughout or metric.form is None)
 
-    def needs(self, metrics: Sequence[Metric]) -> Needs:
-        needs: set[Hashable] = set()
+    def needs(self, metrics: Sequence[Metric[Any]]) -> Needs:
+        needs = Needs()
         for metric in metrics:
             match metric.form:
                 case _ if self.resamples(metric):
                     needs |= resampling_needs(metric, self.options)
                 case Mean(loss):
-                    needs.add(loss.squared)
+                    needs |= Needs(losses=(loss.squared,))
                 case Concordance():
-                    needs.update(variances.DELONG)
+                    needs |= Needs(statistics=variances.DELONG)
                 case Smooth() as form:
                     needs |= form.needs
-        return frozenset(needs)
+        return needs
 
     def bounds(
-        self, metrics: Sequence[Metric], state: State, view: View = itself
+        self, metrics: Sequence[Metric[Any]], state: State, view: View = itself
     ) -> dict[str, Bounds]:
         """Each metric's interval, by name."""
         viewed = view(state)
         found: dict[str, Bounds] = {}
         clusters = _by_entry(cluster_count(state), viewed)
-        groups: dict[tuple[bool, bool], list[Metric]] = {}
+        groups: dict[tuple[bool, bool], list[Metric[Any]]] = {}
         for metric in filter(self.resamples, metrics):
             in_full = self.throughout or bool(metric.parts)  # a user's formula need not be smooth
-            groups.setdefault((of_counts(metric), in_full), []).append(metric)
+            groups.setdefault((metric.needs.only_counts, in_full), []).append(metric)
         for (counts_only, in_full), group in groups.items():
             if in_full:
                 ends = self._resampled(group, state, state, view, clusters)
@@ -146,7 +146,7 @@ class Confidence:
                 metric.name: (low, high) for metric, low, high in zip(group, *ends, strict=True)
             }
         for metric in metrics:
-            value = estimate(metric, viewed).astype(np.float64)
+            value = metric.estimate(viewed).astype(np.float64)
             if isinstance(metric.form, NoInterval):
                 found[metric.name] = (np.full(value.shape, np.nan),) * 2
                 continue
@@ -156,24 +156,24 @@ class Confidence:
             found[metric.name] = self._settled(metric, value, low, high, size)
         return found
 
-    def _closed_form(self, metric: Metric, state: Any, value: Array, size: Array) -> Bounds:
+    def _closed_form(self, metric: Metric[Any], state: Any, value: Array, size: Array) -> Bounds:
         match metric.form:
             case Share(hits, trials, link):
                 low, high = wilson(ratio(hits(state), trials(state)).clip(0, 1), size, self.level)
-                return link(low), link(high)
+                return linked(link, low), linked(link, high)
             case Mean(loss, link):
                 centre = mean(state, loss)
                 error = np.sqrt(variances.variance_of_mean(centre, mean(state, loss.squared), size))
                 if metric.range[0] < 0:
                     half = critical(self.level, variances.freedom(size)) * error
-                    return link(centre - half), link(centre + half)
+                    return linked(link, centre - half), linked(link, centre + half)
                 relative = ratio(error, centre)  # losses are skewed; their log much less so
                 freedom = variances.skewed_freedom(size, 4 * relative)
                 factor = np.exp(critical(self.level, freedom) * relative)
-                return link(centre / factor), link(centre * factor)
+                return linked(link, centre / factor), linked(link, centre * factor)
             case Concordance(link):
                 half = critical(self.level) * np.sqrt(variances.delong_variance(state))
-                return link(auc(state) - half), link(auc(state) + half)
+                return linked(link, auc(state) - half), linked(link, auc(state) + half)
             case Smooth(variance, to, back):
                 freedom = variances.freedom(size - 2)
                 half = critical(self.level, freedom) * np.sqrt(variance(state) / freedom)
@@ -181,14 +181,16 @@ class Confidence:
             case Median():
                 reach = ratio(critical(self.level) * np.sqrt(size) + 1, 2 * size)
                 below, above = np.minimum(0.5 + reach, 1 - 1e-12), np.maximum(0.5 - reach, 1e-12)
-                low, high = state.errors.measure(
+                low, high = state.error_statistics(
                     error_beyond("low", lambda steps: steps.of_segment(below)),
                     error_beyond("high", lambda steps: steps.of_segment(above)),
-                ).values()
+                )
                 return low, high
         raise AssertionError(metric.form)
 
-    def _of_counts(self, metrics: list[Metric], state: State, view: View, clusters: Array) -> Array:
+    def _of_counts(
+        self, metrics: list[Metric[Any]], state: State, view: View, clusters: Array
+    ) -> Array:
         """The delta method in the segments where it holds, and the bootstrap in the others."""
         normal = shortcuts.is_nearly_normal(state, self.options)
         if not normal.any():
@@ -204,10 +206,10 @@ class Confidence:
         return np.where(_by_entry(normal, view(state)), ends, others)
 
     def _resampled(
-        self, metrics: list[Metric], state: State, drawn: State, view: View, clusters: Array
+        self, metrics: list[Metric[Any]], state: State, drawn: State, view: View, clusters: Array
     ) -> Array:
         """(low and high, metrics, entries), by resampling `drawn`, which stands in for `state`."""
-        evaluate, counts_only = partial(_estimates, metrics, view), of_counts(metrics[0])
+        evaluate, counts_only = partial(_estimates, metrics, view), metrics[0].needs.only_counts
         summarise = partial(_summarise, self.level)
         # A user's formula runs on Polars' threads, which in an expression may all be waiting here.
         threaded = not any(metric.parts for metric in metrics)
@@ -216,7 +218,7 @@ class Confidence:
         )
         origin = value = evaluate(state)
         if drawn is not state:
-            origin = evaluate(replace(drawn, scale=np.ones(drawn.cells.height)))
+            origin = evaluate(replace(drawn, multipliers=np.ones(drawn.cells.height)))
         viewed, ranges = view(state), np.array([metric.range for metric in metrics]).T[..., None]
         if counts_only:
             units, skewness = variances.effective(whole, viewed) + PRIOR_ROWS, np.zeros(value.shape)
@@ -239,7 +241,7 @@ class Confidence:
         return np.stack([low - 3 * bias, high - bias])
 
     def _settled(
-        self, metric: Metric, value: Array, low: Array, high: Array, size: Array
+        self, metric: Metric[Any], value: Array, low: Array, high: Array, size: Array
     ) -> Bounds:
         """In range, around the estimate, and never a single point."""
         floor, ceiling = metric.range

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from polars_eval.state.arrays import Array
+from polars_eval.kernel.arrays import Array
 
 
 def holm(p_values: Array) -> Array:

@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 
 from polars_eval.inference import variances
-from polars_eval.inference.bootstrap import SHAPE, Bootstrap, Weights, live_cells, resample
+from polars_eval.inference.bootstrap import SHAPE, Bootstrap, Weights, active_cells, resample
+from polars_eval.kernel.arrays import Array, bounds_of
 from polars_eval.metrics.counts import fn, fp, tn, tp
-from polars_eval.state import cells
-from polars_eval.state.arrays import Array, bounds_of
+from polars_eval.reduction import cells
 from polars_eval.state.base import State
-from polars_eval.state.cells import LIVE, SEGMENT, N
+from polars_eval.state.binary import BinaryState
+from polars_eval.state.columns import ACTIVE, SEGMENT, N, kept_score, value_key, weight_column
 from polars_eval.state.multiclass import MulticlassState
-from polars_eval.state.plans import VALUE
 
 WELL_FILLED = 50
 """With this many rows in each of its counts, a metric of the counts is close to normal."""
@@ -25,7 +25,7 @@ NUDGE = 1e-4
 MOST_CELLS = 2000
 """Above this many cells in a segment, neighbouring scores are pooled."""
 POOLS_PER_LOGIT = 10
-SCORE = f"{VALUE}score 0"
+SCORE = value_key(kept_score(0))
 
 
 def is_nearly_normal(state: State, options: Bootstrap) -> Array:
@@ -60,7 +60,7 @@ def delta_errors(state: State, evaluate: Callable[[State], Array]) -> Array:
     def summarise(draws: Array) -> Array:
         return np.asarray(np.linalg.norm(draws - draws[:, -1:], axis=1) / NUDGE)
 
-    widest = np.bincount(live_cells(state, values=False)[SEGMENT].to_numpy()).max()
+    widest = np.bincount(active_cells(state, values=False)[SEGMENT].to_numpy()).max()
     options = Bootstrap(resamples=int(widest) + 1)  # the last draw moves nothing
     return resample(
         [state], evaluate, summarise, options, counts_only=True, weighing=_Nudges, threaded=False
@@ -73,11 +73,11 @@ def with_pooled_scores(state: State) -> State:
     Pools are even in the logit of each class's rank, so they are finest at the two ends of the
     ROC curve, where precision and a partial AUC are decided.
     """
-    table = state.cells.filter(pl.col(cells.mass_of(state.cells)) > 0)
-    if state.settings.kind == "binary" and SCORE in table.columns and table.height > MOST_CELLS:
+    table = state.cells.filter(pl.col(weight_column(state.cells)) > 0)
+    if isinstance(state, BinaryState) and SCORE in table.columns and table.height > MOST_CELLS:
         table = table.sort(SEGMENT)
         score, actual = table[SCORE].to_numpy().copy(), table["actual"].to_numpy()
-        rows = table[LIVE if state.settings.weighted else N].to_numpy()
+        rows = table[ACTIVE if state.settings.weighted else N].to_numpy()
         for start, end in pairwise(bounds_of(table[SEGMENT].to_numpy(), state.size)):
             if end - start > MOST_CELLS:
                 score[start:end] = _pools(score[start:end], actual[start:end], rows[start:end])

@@ -7,34 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from polars_eval.metrics.counts import negatives, positives, rarer_class
-from polars_eval.metrics.metric import Formula, Metric
+from polars_eval.kernel.arrays import Array, ratio
+from polars_eval.kernel.steps import RocSteps, Statistic
+from polars_eval.metrics.counts import negatives, positives
+from polars_eval.metrics.metric import Metric
 from polars_eval.metrics.ranking import auc
-from polars_eval.state.arrays import Array, ratio
-from polars_eval.state.cells import LIVE, MASS_SQUARED
-from polars_eval.state.needs import Statistic
-from polars_eval.state.ranking import Steps
+from polars_eval.state.columns import ACTIVE, SQUARED_WEIGHT
 
 
-def effective(size: Formula, state: Any) -> Array:
+def effective(size: Callable[[Any], Array], state: Any) -> Array:
     """(Σw)² / Σw² of the rows that `size` adds up."""
-    if size is rarer_class:
-        return np.asarray(np.minimum(effective(positives, state), effective(negatives, state)))
-    squared = state.weighed_by(MASS_SQUARED)
+    squared = state.weighed_by(SQUARED_WEIGHT)
     if squared is state:
         return size(state).astype(np.float64)
     return np.asarray(np.nan_to_num(size(state) * ratio(size(state), size(squared))))
 
 
-def effective_size(metric: Metric, state: Any) -> Array:
-    if metric.parts:
-        return np.asarray(np.min([effective_size(part, state) for part in metric.parts], axis=0))
-    return effective(metric.size, state)
+def effective_size(metric: Metric[Any], state: Any) -> Array:
+    return np.asarray(np.min([effective(rows, state) for rows in metric.denominators], axis=0))
 
 
-def rows_in(metric: Metric, state: Any) -> Array:
+def rows_in(metric: Metric[Any], state: Any) -> Array:
     """The rows in the metric's denominator, which is what `min_n` counts."""
-    return metric.size(state.weighed_by(LIVE))
+    return metric.size(state.weighed_by(ACTIVE))
 
 
 def freedom(size: Array) -> Array:
@@ -62,14 +57,14 @@ def variance_of_mean(mean: Array, mean_square: Array, size: Array) -> Array:
     return np.asarray(spread(mean, mean_square) / freedom(size))
 
 
-def _negative_placements(s: Steps) -> Array:
+def _negative_placements(s: RocSteps) -> Array:
     """Summed by parts: a step raises the placement of every negative tied with it or below it."""
     below = (s.tp1 + s.tp0) * (s.negatives - s.fp1)
     tied = (s.tp1 + 3 * s.tp0) / 4 * (s.fp1 - s.fp0)
     return np.asarray(s.rise * (below + tied))
 
 
-def _squared(name: str, term: Callable[[Steps], Array]) -> Statistic:
+def _squared(name: str, term: Callable[[RocSteps], Array]) -> Statistic:
     return Statistic(f"squared placements of the {name}", term)
 
 

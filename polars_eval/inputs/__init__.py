@@ -1,1 +1,4 @@
-"""What users pass in, read by the rules: each rule stands in one place."""
+"""What the user passes in: arguments, columns, labels, segments and thresholds.
+
+Each rule on them is written here once, with the error that explains it.
+"""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from polars_eval.errors import EvalError, as_code, listing
 from polars_eval.inputs import labels
+from polars_eval.inputs.dtypes import is_number, is_text
 from polars_eval.inputs.labels import Seen
 from polars_eval.inputs.spec import Settings
 
@@ -32,38 +33,39 @@ class Classes:
             )
 
     @cached_property
-    def scored(self) -> pl.Series | None:
+    def score_classes(self) -> pl.Series | None:
         """The class of each score column."""
-        if self.settings.scored is None:
+        if self.settings.score_classes is None:
             return None
-        scored = labels.label_series(self.settings.scored)
-        if self.settings.scored_by_name and labels.is_number(self.dtype):
+        scored = labels.label_series(self.settings.score_classes)
+        if self.settings.classes_from_names and is_number(self.dtype):
             names = scored.str.to_lowercase().replace({"false": "0", "true": "1"})
             scored = names.cast(pl.Float64, strict=False)
             if scored.has_nulls():
                 raise EvalError(
                     f"{self.settings.names['actual']!r} holds numbers, but the score columns "
-                    f"{listing(self.settings.scored)} are not named after them. Pass classes=[...] "
-                    "in the columns' order, or a mapping, as in scores={0: column, ...}."
+                    f"{listing(self.settings.score_classes)} are not named after them. Pass "
+                    "classes=[...] in the columns' order, or a mapping, as in "
+                    "scores={0: column, ...}."
                 )
         return scored
 
     @property
     def known(self) -> pl.Series | None:
         """The classes in order, where they don't depend on the data."""
-        return self.scored if self.declared is None else self.declared
+        return self.score_classes if self.declared is None else self.declared
 
     @cached_property
     def score_places(self) -> list[int]:
         """The place in class order of each score column."""
-        if self.scored is None or self.known is None:
+        if self.score_classes is None or self.known is None:
             return []
-        places = locate(self.scored, self.known)
+        places = locate(self.score_classes, self.known)
         if (places < 0).any():
             raise EvalError(
-                f"scores= has columns for {listing(self.scored.filter(places < 0))}, not among "
-                f"{self.source} ({listing(self.known)}). Pass classes=[...] with every class, "
-                "or a mapping, as in scores={class: column, ...}."
+                f"scores= has columns for {listing(self.score_classes.filter(places < 0))}, "
+                f"not among {self.source} ({listing(self.known)}). Pass classes=[...] with every "
+                "class, or a mapping, as in scores={class: column, ...}."
             )
         return [int(place) for place in places]
 
@@ -79,17 +81,17 @@ class Classes:
             labels.check_classes(seen, self.declared, self.source, fix)
         else:
             labels.check_spelling(labels.union(list(seen.values())), list(seen))
-        if self.scored is not None:
+        if self.score_classes is not None:
             fix = (
                 "Say which class each column is for, with classes=[...] in the columns' order or "
                 "with scores={class: column, ...}, and give every label a column."
             )
-            labels.check_classes(seen, self.scored, "the classes with a score column", fix)
+            labels.check_classes(seen, self.score_classes, "the classes with a score column", fix)
 
     def ordered(self, seen: Seen) -> pl.Series:
         return labels.union(list(seen.values())) if self.known is None else self.known
 
-    def as_actual(self, classes: pl.Series) -> pl.Series:
+    def in_result_type(self, classes: pl.Series) -> pl.Series:
         """`classes` as results show them: in the type of `actual`."""
         if self.dtype == pl.Null:
             return classes
@@ -102,18 +104,18 @@ class Classes:
         shown = labels.in_dtype(classes, self.dtype)
         if shown.has_nulls():
             name = self.settings.names["actual"]
-            wider = "String" if labels.is_text(classes.dtype) else "Float64"
+            wider = "String" if is_text(classes.dtype) else "Float64"
             raise EvalError(
                 f"The classes {listing(classes.filter(shown.is_null()))} are not values of "
                 f"{self.dtype}, the type of {name!r}. Use {as_code(name)}.cast(pl.{wider})."
             )
         return shown
 
-    def distances(self, classes: pl.Series) -> NDArray[np.float64]:
+    def positions(self, classes: pl.Series) -> NDArray[np.float64]:
         """Where each class lies on an ordinal scale."""
         if self.declared is not None or classes.is_empty():
             return np.arange(len(classes), dtype=np.float64)
-        if labels.is_text(classes.dtype):
+        if is_text(classes.dtype):
             raise EvalError(
                 f"Ordinal kappa needs the order of the labels of {self.settings.names['actual']!r} "
                 f"({listing(classes)}). Pass classes=[...] from lowest to highest, or use an Enum."

@@ -12,8 +12,7 @@ import polars as pl
 
 from polars_eval.errors import EvalError, as_code, listing
 from polars_eval.inputs import dtypes
-from polars_eval.inputs.dtypes import is_number as is_number
-from polars_eval.inputs.dtypes import is_text as is_text
+from polars_eval.inputs.dtypes import is_number, is_text
 
 Label: TypeAlias = str | bool | int | float
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -12,26 +13,99 @@ from polars_eval.inputs.arguments import Column, as_list
 from polars_eval.inputs.pandas_types import is_period, period_start
 
 By: TypeAlias = Column | Iterable[Column] | None
+Keys: TypeAlias = dict[str, pl.Expr]
+"""One expression for each key column, by its name in the result."""
 
-# Keys travel under positional names, so no user's name can meet one of ours.
-KEY = "key "
+SEGMENT_TEXT = "segment"
+IS_OVERALL = "is_overall"
 
 
-def resolve_keys(by: By, schema: pl.Schema) -> dict[str, pl.Expr]:
-    """One expression for each key column, by its name in the result."""
-    keys: dict[str, pl.Expr] = {}
+class Each:
+    """Pass as `by=` to get several slicings of the data from one scan, like SQL's grouping sets.
+
+    Each argument is what `by=` takes. The result has every key, null where a slicing does not use
+    it, and then the text column `segment`. The slicings follow each other in the order given.
+
+    Examples
+    --------
+    >>> log = pl.DataFrame({"region": ["n", "s"], "plan": "pro", "y": [1, 1], "p": [1, 0]})
+    >>> log.eval.binary("y", "p").metrics("recall", by=pe.Each("region", "plan")).rows()
+    [('n', None, 'region=n', 1, 0, 1.0), ('s', None, 'region=s', 1, 0, 0.0),
+     (None, 'pro', 'plan=pro', 2, 0, 0.5)]
+    """
+
+    def __init__(self, *slicings: By) -> None:
+        if not slicings:
+            raise EvalError('pe.Each needs a slicing, as in pe.Each("region", ["region", "plan"]).')
+        self.slicings = [[] if by is None else as_list(by) for by in slicings]
+
+    def __repr__(self) -> str:
+        return f"Each({', '.join(map(repr, self.slicings))})"
+
+
+@dataclass(frozen=True)
+class Slicings:
+    """`by=` and `overall=`, resolved: every key, and the names of those in each slicing."""
+
+    keys: Keys
+    sets: list[list[str]]
+    each: bool = False
+    overall: bool = False
+
+    @classmethod
+    def of(cls, by: By | Each, overall: bool, resolve: Callable[[By], Keys]) -> Slicings:
+        if not isinstance(by, Each):
+            keys = resolve(by)
+            return cls(keys, [list(keys)] if keys or not overall else [], False, overall)
+        keys = {}
+        sets: list[list[str]] = []
+        for own in map(resolve, by.slicings):
+            for name, key in own.items():
+                if not keys.setdefault(name, key).meta.eq(key):
+                    raise _two_keys_named(name)
+            if set(own) not in map(set, sets):
+                sets.append(list(own))
+        if clashes := keys.keys() & {SEGMENT_TEXT}:
+            raise _key_clash(list(clashes))
+        return cls(keys, sets, True, overall)
+
+    def labelled(self, own: pl.DataFrame, dtypes: pl.Schema, is_overall: bool) -> pl.DataFrame:
+        """The key columns of a result, for the segments of one slicing. `own` has their keys."""
+        height = own.height if own.width else 1
+        nulls = null_keys(pl.DataFrame(schema=dtypes), height)
+        keys = pl.DataFrame({name: (own if name in own else nulls)[name] for name in self.keys})
+        marks = []
+        if self.each:
+            texts = [segment_text(own.columns, row) for row in own.rows()]
+            marks.append(pl.Series(SEGMENT_TEXT, texts if own.width else ["overall"], pl.String))
+        if self.overall:
+            marks.append(pl.repeat(is_overall, height, eager=True).alias(IS_OVERALL))
+        return with_keys(keys, pl.DataFrame(marks)) if marks else keys
+
+
+def resolve_keys(by: By, schema: pl.Schema) -> Keys:
+    keys: Keys = {}
     for given in [] if by is None else as_list(by):
         for name, expr in _expand(given, schema):
             if name in keys:
-                raise EvalError(f"by= gives two keys named {name!r}. Rename one with .alias(...).")
+                raise _two_keys_named(name)
             keys[name] = expr
     return keys
+
+
+def _two_keys_named(name: str) -> EvalError:
+    return EvalError(f"by= gives two keys named {name!r}. Rename one with .alias(...).")
 
 
 def _expand(given: object, schema: pl.Schema) -> list[tuple[str, pl.Expr]]:
     if isinstance(given, str) and given in schema:
         key, dtype = pl.nth(schema.names().index(given)), schema[given]
         return [(given, period_start(key, dtype) if is_period(dtype) else key)]
+    if isinstance(given, Each):
+        raise EvalError(
+            "pe.Each is the whole of by=, in the verbs that have overall= and in the report. "
+            "Here, pass the keys of one slicing."
+        )
     expr = pl.col(given) if isinstance(given, str) else given
     if not isinstance(expr, pl.Expr):
         raise EvalError(f"by= takes column names, expressions or selectors, not {given!r}.")
@@ -43,8 +117,13 @@ def _expand(given: object, schema: pl.Schema) -> list[tuple[str, pl.Expr]]:
     return [(name, pl.struct(expr).struct[index]) for index, name in enumerate(names)]
 
 
-def staged_keys(keys: dict[str, pl.Expr]) -> dict[str, pl.Expr]:
-    return {f"{KEY}{index}": expr for index, expr in enumerate(keys.values())}
+def staged_key(index: int) -> str:
+    """Keys travel under positional names, so that no user's name can clash with one of ours."""
+    return f"key {index}"
+
+
+def staged_keys(keys: Keys) -> Keys:
+    return {staged_key(index): expr for index, expr in enumerate(keys.values())}
 
 
 def named_keys(segments: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
@@ -53,20 +132,48 @@ def named_keys(segments: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
 
 def null_keys(keys: pl.DataFrame, height: int) -> pl.DataFrame:
     """So many rows of nulls. `DataFrame.clear` fails on a name that looks like a pattern."""
-    return pl.DataFrame({key.name: key.alias(KEY).clear(height) for key in keys})
+    return pl.DataFrame({key.name: key.alias("key").clear(height) for key in keys})
 
 
 def with_keys(keys: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:
     """`table` with the key columns in front."""
     if clashes := [name for name in keys.columns if name in table.columns]:
-        raise EvalError(
-            f"The key {listing(clashes)} is also the name of a result column. Give by= an "
-            f'expression with another name, as in {as_code(clashes[0])}.alias("{clashes[0]}_key").'
-        )
+        raise _key_clash(clashes)
     return keys.hstack(table) if keys.width else table
+
+
+def _key_clash(names: list[str]) -> EvalError:
+    return EvalError(
+        f"The key {listing(names)} is also the name of a result column. Give by= an "
+        f'expression with another name, as in {as_code(names[0])}.alias("{names[0]}_key").'
+    )
 
 
 def segment_text(names: Sequence[str], values: Sequence[Any]) -> str:
     """A segment for people to read, such as `plan=basic & region=north`."""
     pairs = zip(names, values, strict=True)
     return " & ".join(f"{name}={'null' if value is None else value}" for name, value in pairs)
+
+
+def is_listing_of_slicings(table: pl.DataFrame, keys: Sequence[str]) -> bool:
+    """Whether these key columns of a result are those that `by=pe.Each(...)` gives."""
+    if len(keys) < 2 or keys[-1] != SEGMENT_TEXT or table.schema[SEGMENT_TEXT] != pl.String:
+        return False
+    return any(table[SEGMENT_TEXT].str.starts_with(f"{key}=").any() for key in keys[:-1])
+
+
+def misleading_keys(by: By, schema: pl.Schema) -> dict[str, str]:
+    """Computed keys that keep a column's name, each with its error.
+
+    A table of thresholds is later matched to data by its keys' names.
+    """
+    found = {}
+    for name, key in resolve_keys(by, schema).items():
+        plain = [pl.col(name), *resolve_keys(name, schema).values()] if name in schema else []
+        if plain and not any(map(key.meta.undo_aliases().meta.eq, plain)):
+            found[name] = (
+                f"The computed key {name!r} has the name of a column, so its thresholds would "
+                f'be matched to that column\'s raw values. Use .alias("{name}_group"), and '
+                "add the same column to the data that the thresholds are applied to."
+            )
+    return found

@@ -9,32 +9,40 @@ from typing import Any, Literal, TypeAlias
 
 import polars as pl
 
-from polars_eval.errors import EvalError, listing, require_choice
+from polars_eval.errors import EvalError, listing
 from polars_eval.inputs import arguments
 from polars_eval.inputs.arguments import Column
-from polars_eval.inputs.labels import Label, as_label, label_series
-from polars_eval.inputs.scores import as_columns, match_names
+from polars_eval.inputs.labels import Label
 from polars_eval.inputs.thresholds import Cutoffs, Threshold
 
-Kind: TypeAlias = Literal["binary", "multiclass", "regression"]
-Scores: TypeAlias = Column | Iterable[Column] | Mapping[Any, Column]
+ClassScores: TypeAlias = Column | Iterable[Column] | Mapping[Any, Column]
 ZeroDivision: TypeAlias = Literal[0, "skip"]
+
+
+def score_role(index: int) -> str:
+    """The role of one of the score columns of a task that has a column for each class."""
+    return f"score {index}"
+
+
+def argument_of(role: str) -> str:
+    """The argument in which the user passed the column of this role."""
+    return "scores" if role.startswith("score ") else role
 
 
 @dataclass(frozen=True)
 class Settings:
-    """All that it takes to read a task's state. A summary stores this."""
+    """All of a task but its expressions. It is enough to read reduced rows; summaries store it."""
 
-    kind: Kind
+    kind: str
     names: dict[str, str] = field(default_factory=dict)
-    """What messages call the column in each role: `actual`, `score`, `score 0`, `weight`..."""
+    """What messages call the column in each role, such as `actual`, `score` or `weight`."""
     positive: Label | None = None
     threshold: float | None = None
     classes: list[Label] | None = None
-    scored: list[Label] | None = None
-    """The class of each multiclass score."""
-    scored_by_name: bool = False
-    """Whether `scored` holds column names, which may spell numbers."""
+    score_classes: list[Label] | None = None
+    """The class that each multiclass score is for."""
+    classes_from_names: bool = False
+    """Whether `score_classes` holds column names, which may spell numbers."""
     zero_division: ZeroDivision = 0
 
     @property
@@ -42,37 +50,52 @@ class Settings:
         return "weight" in self.names
 
     @property
+    def score_count(self) -> int:
+        return len(self.score_classes) if self.score_classes else int("score" in self.names)
+
+    @property
     def has_scores(self) -> bool:
-        return "score" in self.names or self.scored is not None
+        return self.score_count > 0
+
+    @property
+    def score_roles(self) -> list[str]:
+        return [role for role in self.names if argument_of(role) in ("score", "scores")]
 
     def require_scores(self, what: str) -> None:
         if not self.has_scores:
-            argument = "score= in place of predicted=" if self.kind == "binary" else "scores="
-            raise EvalError(f"{what} needs scores, and this task has only labels. Pass {argument}.")
+            raise EvalError(
+                f"{what} needs scores, and this task has only labels. Pass score= in place of "
+                "predicted= for two classes, or scores= for more."
+            )
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The columns and the settings that were given, by the name of their argument."""
+        given: dict[str, Any] = {r: name for r, name in self.names.items() if argument_of(r) == r}
+        if columns := [name for role, name in self.names.items() if role not in given]:
+            given["scores"] = columns
+        plain = {"positive": self.positive, "threshold": self.threshold, "classes": self.classes}
+        return given | {name: value for name, value in plain.items() if value is not None}
 
     def __str__(self) -> str:
-        scores = [name for role, name in self.names.items() if role.startswith("score ")]
-        shown: dict[str, object] = {
-            role: name for role, name in self.names.items() if not role.startswith("score ")
-        }
-        given = {"scores": scores or None, "positive": self.positive, "threshold": self.threshold}
-        shown |= {k: v for k, v in (given | {"classes": self.classes}).items() if v is not None}
         return ", ".join(
             f"{name}=[{listing(value)}]" if isinstance(value, list) else f"{name}={value!r}"
-            for name, value in shown.items()
+            for name, value in self.arguments.items()
         )
 
 
 @dataclass(frozen=True)
 class Spec:
+    """One model's task: its settings, the expression in each role, and any table of thresholds."""
+
     settings: Settings
     columns: dict[str, pl.Expr]
     cutoffs: Cutoffs | None = None
 
     def with_columns(self, **columns: object) -> Spec:
-        """These roles set, or dropped where None."""
+        """A copy in which these roles are set, or dropped where their value is None."""
         given = {
-            role: arguments.column(role.split()[0], value)
+            role: arguments.column(argument_of(role), value)
             for role, value in columns.items()
             if value is not None
         }
@@ -100,111 +123,7 @@ class Spec:
             return replace(spec, cutoffs=cutoffs)
         return spec.with_settings(threshold=arguments.number("threshold", threshold))
 
-    def _without_scores(self) -> Spec:
-        roles = [role for role in self.columns if role.startswith("score")]
-        return self.with_columns(**dict.fromkeys(roles)).with_settings(scored=None)
 
-    def with_scores(self, scores: Scores) -> Spec:
-        spec = self._without_scores()
-        classes = self.settings.classes
-        if isinstance(scores, str | pl.Expr):
-            classes = classes or self.settings.scored  # a challenger's are the baseline's
-            if classes is None:
-                raise EvalError(
-                    "scores= as one column needs classes=[...], in the order of its scores. "
-                    "For a column a class, pass a list of names or a mapping of class to column."
-                )
-            return spec.with_columns(scores=scores).with_settings(scored=classes)
-        if isinstance(scores, Mapping):
-            columns = [arguments.column("scores", score) for score in scores.values()]
-            scored = _classes("scores", scores)
-        else:
-            columns = [arguments.column("scores", score) for score in arguments.as_list(scores)]
-            names = [column.meta.output_name() for column in columns]
-            scored = _classes("scores", names) if classes is None else match_names(names, classes)
-        by_name = classes is None and not isinstance(scores, Mapping)
-        spec = spec.with_columns(**{f"score {index}": c for index, c in enumerate(columns)})
-        return spec.with_settings(scored=scored, scored_by_name=by_name)
-
-    def _in_order_of(self, other: Settings) -> Spec:
-        """With the score columns in the other model's order, which settles ties."""
-        own, order = self.settings.scored or [], other.scored or []
-        if "scores" in self.columns or set(own) != set(order):
-            return self
-        columns = {f"score {i}": self.columns[f"score {own.index(c)}"] for i, c in enumerate(order)}
-        return self.with_columns(**columns).with_settings(scored=order)
-
-    def challenger(
-        self, model: Scores, threshold: Threshold | None, data: pl.DataFrame | pl.LazyFrame
-    ) -> Spec:
-        """The same task, with `model` standing in for the score, the scores or the prediction."""
-        several = True
-        if isinstance(model, str | pl.Expr):
-            column = arguments.column("challenger", model)
-            several = data.lazy().select(column).collect_schema().dtypes()[0].is_nested()
-        if "score" in self.columns:
-            spec = self.with_columns(score=model)
-        elif self.settings.kind == "multiclass" and several:
-            spec = self.with_scores(as_columns(model, data))
-            spec = spec.with_columns(predicted=None)._in_order_of(self.settings)
-        else:
-            spec = self._without_scores().with_columns(predicted=model)
-        return spec if threshold is None else spec.with_threshold(threshold)
-
-
-def binary(
-    actual: Column,
-    predicted: Column | None,
-    score: Column | None,
-    positive: Label | None,
-    threshold: Threshold | None,
-    weight: Column | None,
-    count: Column | None,
-) -> Spec:
-    if (predicted is None) == (score is None):
-        raise EvalError(
-            "binary takes exactly one of predicted= (labels) and score= (numbers, where higher "
-            'means more likely positive), as in binary("churn", score="p_churn").'
-        )
-    settings = Settings(
-        "binary", positive=None if positive is None else as_label("positive", positive)
-    )
-    spec = _spec(settings, actual, predicted=predicted, score=score, weight=weight, count=count)
-    return spec if threshold is None else spec.with_threshold(threshold)
-
-
-def multiclass(
-    actual: Column,
-    predicted: Column | None,
-    scores: Scores | None,
-    classes: Iterable[Label] | None,
-    zero_division: ZeroDivision,
-    weight: Column | None,
-    count: Column | None,
-) -> Spec:
-    if predicted is None and scores is None:
-        raise EvalError("multiclass needs predicted= (labels), scores= (a number a class) or both.")
-    require_choice("zero_division", zero_division, (0, "skip"))
-    listed = None if classes is None else _classes("classes", arguments.as_list(classes))
-    settings = Settings("multiclass", classes=listed, zero_division=zero_division)
-    spec = _spec(settings, actual, predicted=predicted, weight=weight, count=count)
-    return spec if scores is None else spec.with_scores(scores)
-
-
-def regression(
-    actual: Column, predicted: Column, weight: Column | None, count: Column | None
-) -> Spec:
-    estimate = arguments.column("predicted", predicted)
-    return _spec(Settings("regression"), actual, predicted=estimate, weight=weight, count=count)
-
-
-def _spec(settings: Settings, actual: Column, **columns: object) -> Spec:
+def plain_spec(settings: Settings, actual: Column, **columns: object) -> Spec:
+    """A task of these settings, with its actual values and the other columns that are not None."""
     return Spec(settings, {}).with_columns(actual=arguments.column("actual", actual), **columns)
-
-
-def _classes(argument: str, given: Iterable[object]) -> list[Label]:
-    classes = [as_label(argument, label) for label in given]
-    if not classes or len(set(classes)) < len(classes):
-        raise EvalError(f"{argument}= must name each class once, but names [{listing(classes)}].")
-    label_series(classes)
-    return classes

@@ -12,7 +12,7 @@ import polars as pl
 from polars_eval.errors import EvalError, as_code
 from polars_eval.inputs import arguments
 from polars_eval.inputs.dtypes import common_dtype, is_text, unified
-from polars_eval.inputs.segments import KEY, segment_text
+from polars_eval.inputs.segments import is_listing_of_slicings, segment_text, staged_key
 
 Threshold: TypeAlias = float | arguments.Column | pl.DataFrame | pl.LazyFrame
 Thresholds: TypeAlias = int | Iterable[float]
@@ -48,6 +48,9 @@ class Grid:
     def even(cls, steps: int) -> Grid:
         return cls(tuple((np.arange(steps + 1) / steps).tolist()), spans_probabilities=True)
 
+    def __or__(self, other: Grid) -> Grid:
+        return self if self == other else Grid(tuple(sorted({*self.edges, *other.edges})))
+
     @classmethod
     def of(cls, thresholds: Thresholds) -> Grid:
         """A `thresholds=` argument: how many, evenly from 0 to 1, or their values."""
@@ -57,6 +60,10 @@ class Grid:
         if not values:
             raise EvalError("thresholds= is empty. Pass values, as in [0.3, 0.5], or a count.")
         return cls(tuple(sorted(values)))
+
+
+def fixed_threshold(given: float | None) -> float:
+    return DEFAULT_THRESHOLD if given is None else given
 
 
 class Cutoffs:
@@ -70,6 +77,11 @@ class Cutoffs:
             )
         last = "is_overall" if "is_overall" in table.columns else "threshold"
         self.keys = table.columns[: table.columns.index(last)]
+        if is_listing_of_slicings(table, self.keys):
+            raise EvalError(
+                "The threshold table comes from by=pe.Each(...), so several of its rows can apply "
+                "to one row of data. Pick the thresholds with a plain by=."
+            )
         is_overall = pl.col(last) if last == "is_overall" else pl.lit(not self.keys)
         table = table.with_columns(pl.col("threshold").cast(pl.Float64).fill_nan(None))
         overall = table.filter(is_overall)["threshold"]
@@ -89,7 +101,9 @@ class Cutoffs:
             )
 
     def _staged_keys(self) -> list[pl.Expr]:
-        return [arguments.named(key).alias(f"{KEY}{index}") for index, key in enumerate(self.keys)]
+        return [
+            arguments.named(key).alias(staged_key(index)) for index, key in enumerate(self.keys)
+        ]
 
     def expr(self, needed: pl.Expr) -> pl.Expr:
         """Each row's threshold. A row that is not `needed` may go without."""

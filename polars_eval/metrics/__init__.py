@@ -1,1 +1,1 @@
-"""The metric declarations, a file per family."""
+"""The metrics, each declared once: its formula, what it needs, its range and its direction."""

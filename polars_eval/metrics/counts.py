@@ -5,29 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
-from polars_eval.inputs.rows import PREDICTIONS
+from polars_eval.kernel.arrays import Array, ratio
 from polars_eval.metrics.metric import (
     POSITIVE,
     SIGNED_UNIT,
     UNIT,
     Direction,
+    Entry,
     Family,
     Metric,
+    NoInterval,
     Share,
     share,
     whole,
 )
-from polars_eval.state.arrays import Array, ratio
-from polars_eval.state.base import Counts
+from polars_eval.state.counts import Counts
+from polars_eval.state.needs import PREDICTIONS, Needs
 
 OfCounts = Callable[[Counts], Array]
 
 tp, fp, fn, tn, positives, negatives = map(
     attrgetter, ("tp", "fp", "fn", "tn", "positives", "negatives")
 )
+BOTH_CLASSES = (positives, negatives)
 
 
 def flagged(c: Counts) -> Array:
@@ -42,10 +46,6 @@ def involved(c: Counts) -> Array:
     return np.asarray(c.tp + c.fp + c.fn)
 
 
-def rarer_class(c: Counts) -> Array:
-    return np.asarray(np.minimum(c.positives, c.negatives))
-
-
 def agreement(c: Counts) -> Array:
     """tp·tn - fp·fn, in floats: the products of large counts overflow Int64."""
     return np.asarray(1.0 * c.tp * c.tn - 1.0 * c.fp * c.fn)
@@ -58,9 +58,15 @@ def correlation(shared: Array, first: Array, second: Array) -> Array:
 
 def _rate(
     name: str, meaning: str, direction: Direction, hits: OfCounts, trials: OfCounts
-) -> Metric:
-    form = Share(hits, trials, paired=trials in (whole, positives, negatives))
-    return share(name, meaning, direction, form, PREDICTIONS)
+) -> Metric[Counts]:
+    """A share whose trials depend on what the model predicts."""
+    return share(name, meaning, direction, Share(hits, trials), PREDICTIONS)
+
+
+def _paired_rate(
+    name: str, meaning: str, direction: Direction, hits: OfCounts, trials: OfCounts
+) -> Metric[Counts]:
+    return share(name, meaning, direction, Share(hits, trials, paired=True), PREDICTIONS)
 
 
 def _other(
@@ -69,12 +75,18 @@ def _other(
     direction: Direction,
     range: tuple[float, float],
     formula: OfCounts,
-    size: OfCounts = rarer_class,
-) -> Metric:
-    return Metric(name, meaning, formula, frozenset({PREDICTIONS}), direction, range, size=size)
+    *denominators: OfCounts,
+) -> Metric[Counts]:
+    return Metric(
+        name, meaning, formula, PREDICTIONS, direction, range, None, denominators or BOTH_CLASSES
+    )
 
 
-def _alias(name: str, metric: Metric) -> Metric:
+def _count(name: str, meaning: str, direction: Direction) -> Metric[Counts]:
+    return Metric(name, meaning, attrgetter(name), PREDICTIONS, direction, POSITIVE, is_total=True)
+
+
+def _alias(name: str, metric: Metric[Counts]) -> Metric[Counts]:
     return replace(metric, name=name, meaning=f"Another name for `{metric.name}`.")
 
 
@@ -91,7 +103,7 @@ def _kappa(c: Counts) -> Array:
     return ratio(2 * agreement(c), 1.0 * flagged(c) * c.negatives + 1.0 * c.positives * cleared(c))
 
 
-def _fbeta(name: str, beta: float) -> Metric:
+def _fbeta(name: str, beta: float) -> Metric[Counts]:
     meaning = "F-score in which recall matters beta times as much as precision."
     return _other(name, meaning, "higher", UNIT, lambda c: _f_score(c, beta), involved)
 
@@ -99,24 +111,30 @@ def _fbeta(name: str, beta: float) -> Metric:
 PRECISION = _rate(
     "precision", "Share of predicted positives that are positive.", "higher", tp, flagged
 )
-RECALL = _rate("recall", "Share of positives that are found.", "higher", tp, positives)
-SPECIFICITY = _rate("specificity", "Share of negatives that are cleared.", "higher", tn, negatives)
-FPR = _rate("fpr", "Share of negatives that are flagged.", "lower", fp, negatives)
-FNR = _rate("fnr", "Share of positives that are missed.", "lower", fn, positives)
+RECALL = _paired_rate("recall", "Share of positives that are found.", "higher", tp, positives)
+SPECIFICITY = _paired_rate(
+    "specificity", "Share of negatives that are cleared.", "higher", tn, negatives
+)
+FPR = _paired_rate("fpr", "Share of negatives that are flagged.", "lower", fp, negatives)
+FNR = _paired_rate("fnr", "Share of positives that are missed.", "lower", fn, positives)
 
 COUNTS = [
-    _other("tp", "Positives predicted positive.", "higher", POSITIVE, tp, whole),
-    _other("fp", "Negatives predicted positive.", "lower", POSITIVE, fp, whole),
-    _other("fn", "Positives predicted negative.", "lower", POSITIVE, fn, whole),
-    _other("tn", "Negatives predicted negative.", "higher", POSITIVE, tn, whole),
+    _count("tp", "Positives predicted positive.", "higher"),
+    _count("fp", "Negatives predicted positive.", "lower"),
+    _count("fn", "Positives predicted negative.", "lower"),
+    _count("tn", "Negatives predicted negative.", "higher"),
 ]
 
-RATES: list[Metric | Family] = [
+RATES: list[Entry[Counts]] = [
     share(
         "prevalence", "Share of rows that are positive.", None, Share(positives, whole, paired=True)
     ),
-    _rate("accuracy", "Share of rows predicted rightly.", "higher", lambda c: c.tp + c.tn, whole),
-    _rate("error_rate", "Share of rows predicted wrongly.", "lower", lambda c: c.fp + c.fn, whole),
+    _paired_rate(
+        "accuracy", "Share of rows predicted rightly.", "higher", lambda c: c.tp + c.tn, whole
+    ),
+    _paired_rate(
+        "error_rate", "Share of rows predicted wrongly.", "lower", lambda c: c.fp + c.fn, whole
+    ),
     PRECISION,
     _alias("ppv", PRECISION),
     RECALL,
@@ -128,7 +146,7 @@ RATES: list[Metric | Family] = [
     FNR,
     _rate("npv", "Share of predicted negatives that are negative.", "higher", tn, cleared),
     _rate("fdr", "Share of predicted positives that are negative.", "lower", fp, flagged),
-    _rate("selection_rate", "Share of rows predicted positive.", None, flagged, whole),
+    _paired_rate("selection_rate", "Share of rows predicted positive.", None, flagged, whole),
     _rate("jaccard", "tp / (tp + fp + fn).", "higher", tp, involved),
     replace(
         _other(
@@ -173,3 +191,12 @@ RATES: list[Metric | Family] = [
         lambda c: ratio(FNR.formula(c), SPECIFICITY.formula(c)),
     ),
 ]
+
+
+def _row_count(name: str, attribute: str) -> Metric[Any]:
+    form = NoInterval()
+    return Metric(name, "", attrgetter(attribute), Needs(), None, POSITIVE, form, is_total=True)
+
+
+ROW_COUNTS = {name: _row_count(name, name) for name in ("n", "n_missing")}
+SUPPORT = {"support": _row_count("support", "positives")}

@@ -1,151 +1,101 @@
-"""Evaluating a user's expression over metrics, safe from integer overflow and from rounding."""
+"""A user's expression over metrics as a metric of its own, or as a condition."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import permutations
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError
 from polars_eval.inputs.spec import Settings
-from polars_eval.metrics.metric import Metric
-
-ROUNDING = 1e-12
-"""Two numbers are equal if they differ by less than this share of the terms behind them."""
-WEIGHTED_ROUNDING = 1e-9
-"""A running sum of ten million weights can be off by some 1e-10 of its size."""
-
-Operation = Callable[..., pl.Expr]
-Schema = Mapping[str, pl.DataType]
-
-_COMPARISONS: list[Operation] = [
-    *(operator.ge, operator.gt, operator.le, operator.lt, operator.eq, operator.ne),
-    *(pl.Expr.eq_missing, pl.Expr.ne_missing),
-]
-_BETWEEN: dict[Any, tuple[Operation, Operation]] = {
-    "both": (operator.ge, operator.le),
-    "left": (operator.ge, operator.lt),
-    "right": (operator.gt, operator.le),
-    "none": (operator.gt, operator.lt),
-}
-_BY_OPERAND_COUNT: dict[int, list[Operation]] = {
-    1: [operator.invert, operator.neg, pl.Expr.abs],
-    2: [
-        *_COMPARISONS,
-        *(operator.and_, operator.or_, operator.xor, pl.Expr.fill_null),
-        *(operator.add, operator.sub, operator.mul, operator.truediv, operator.pow),
-    ],
-    3: [lambda condition, then, otherwise: pl.when(condition).then(then).otherwise(otherwise)],
-}
+from polars_eval.kernel.arrays import Array, as_series
+from polars_eval.metrics.evaluation import Evaluator, dtype_of
+from polars_eval.metrics.metric import ANY, Metric, NoInterval
+from polars_eval.state.needs import Needs
 
 
-def dtype_of(expr: pl.Expr, schema: Schema) -> pl.DataType:
-    return pl.LazyFrame(schema=schema).select(expr).collect_schema().dtypes()[0]
-
-
-def parse(expr: pl.Expr) -> tuple[Operation | None, Sequence[pl.Expr]]:
-    """The last operation of an expression and its operands, or None for one not listed here.
-
-    Polars gives only the operands, in no stated order, so each operation is tried on them.
-    """
-    operands = expr.meta.pop()[::-1]
-    candidates = [pl.all_horizontal, pl.any_horizontal, *_BY_OPERAND_COUNT.get(len(operands), [])]
-    for ordered in permutations(operands) if len(operands) <= 3 else [operands]:
-        for operation in candidates if operands else ():
-            if operation(*ordered).meta.eq(expr):
-                return operation, ordered
-        for closed, (above, below) in _BETWEEN.items() if len(ordered) == 3 else ():
-            value, low, high = ordered
-            if value.is_between(low, high, closed).meta.eq(expr):
-                return operator.and_, (above(value, low), below(value, high))
-    return None, ()
-
-
-def _subexpressions(expr: pl.Expr) -> Iterator[pl.Expr]:
-    yield expr
-    for operand in expr.meta.pop():
-        yield from _subexpressions(operand)
-
-
-class Formula:
-    """An expression over the columns of `metrics`."""
-
-    def __init__(self, expr: pl.Expr, metrics: Sequence[Metric], settings: Settings) -> None:
-        self.expr = expr.meta.undo_aliases()
-        self.tolerance = WEIGHTED_ROUNDING if settings.weighted else ROUNDING
-        # Metrics such as mcc and r2 are differences of terms near 1, whatever their own size.
-        self.differences = {m.name for m in metrics if m.range[0] < 0 and m.range[1] == 1}
-        self._prepared: dict[tuple[pl.DataType, ...], tuple[Any, pl.Expr, pl.DataType]] = {}
-
-    def evaluate(self, values: pl.DataFrame) -> pl.Series:
-        """The result's type depends only on the types of `values`, so lazy schemas hold."""
-        if (key := tuple(values.dtypes)) not in self._prepared:
-            self._prepared[key] = self._prepare(values.schema)
-        widened, expr, dtype = self._prepared[key]
-        wide = values.cast(widened).with_columns(formula=expr)["formula"]
-        result = wide.cast(dtype, strict=False)
-        if result.null_count() > wide.null_count():
-            raise EvalError(
-                f"The formula {self.expr} gives {wide.filter(result.is_null()).drop_nulls()[0]}, "
-                f"which {dtype} cannot hold. Use a float in it, as in 50.0 in place of 50."
-            )
-        return result
-
-    def _prepare(self, schema: Schema) -> tuple[Any, pl.Expr, pl.DataType]:
-        """The types to compute in, the expression to compute, and the type of the result."""
-        counts = [name for name, dtype in schema.items() if dtype.is_integer()]
-        dtype = dtype_of(self.expr, schema)
-        in_floats = dtype.is_float() or any(
-            _multiplies_counts(part, schema) for part in _subexpressions(self.expr) if counts
+def names_in(expr: pl.Expr) -> list[str]:
+    names = list(dict.fromkeys(expr.meta.root_names()))
+    if not names or expr.meta.has_multiple_outputs():
+        raise EvalError(
+            f'The formula {expr} must name each metric, as in pl.col("tp") - pl.col("fp").'
         )
-        widened = dict.fromkeys(counts, pl.Float64() if in_floats else pl.Int128())
-        schema = {**schema, **widened}
-        expr = self._tolerant(self.expr, schema)
-        return widened, expr, dtype_of(expr, schema) if in_floats else dtype
-
-    def _tolerant(self, expr: pl.Expr, schema: Schema) -> pl.Expr:
-        """`expr`, with each comparison of floats taking two nearly equal sides as equal."""
-        operation, operands = parse(expr)
-        if operation is None:
-            return expr
-        rebuilt = [self._tolerant(operand, schema) for operand in operands]
-        if operation in _COMPARISONS:
-            dtypes = [dtype_of(side, schema) for side in operands]
-            if any(d.is_float() for d in dtypes) and all(d.is_numeric() for d in dtypes):
-                left, right = rebuilt
-                size = self._size(operands[1])
-                # A plain metric that is close to the other side is no larger than it.
-                if not operands[0].meta.is_column() or self._is_difference(operands[0]):
-                    size += self._size(operands[0])
-                close = (left - right).abs() < self.tolerance * size
-                return operation(pl.when(close).then(right).otherwise(left), right)
-        return operation(*rebuilt)
-
-    def _size(self, expr: pl.Expr) -> pl.Expr:
-        """How large the terms behind a value are. They set its rounding, even where they cancel."""
-        operation, operands = parse(expr)
-        if operation in (operator.add, operator.sub):
-            return self._size(operands[0]) + self._size(operands[1])
-        if operation is operator.mul:
-            return self._size(operands[0]) * self._size(operands[1])
-        if operation is operator.truediv:
-            return self._size(operands[0]) / operands[1].cast(pl.Float64).abs()
-        if operation in (operator.neg, pl.Expr.abs):
-            return self._size(operands[0])
-        size = expr.cast(pl.Float64).abs()
-        return size + 1 if self._is_difference(expr) else size
-
-    def _is_difference(self, expr: pl.Expr) -> bool:
-        return expr.meta.is_column() and expr.meta.output_name() in self.differences
+    return names
 
 
-def _multiplies_counts(expr: pl.Expr, schema: Schema) -> bool:
-    """Whether this is a product or a power of counts, which soon passes any integer type."""
-    operation, operands = parse(expr)
-    if operation not in (operator.mul, operator.pow) or not dtype_of(expr, schema).is_integer():
-        return False
-    counts = [o for o in operands if o.meta.root_names() and dtype_of(o, schema).is_integer()]
-    return len(counts) >= (2 if operation is operator.mul else 1)
+def as_metric(
+    expr: pl.Expr, named: Callable[[str], Metric[Any]], settings: Settings
+) -> Metric[Any]:
+    """A user's formula is a metric like any other, so it is resampled and compared like one."""
+    names = names_in(expr)
+    if not expr.meta.is_row_separable(schema=dict.fromkeys(names, pl.Float64())):
+        raise EvalError(
+            f"The formula {expr} looks across rows, but a metric belongs to one segment or "
+            "threshold. To aggregate a column of the data beside metrics, use expressions, as in "
+            'log.group_by("g").agg(pl.col("y").eval.binary("p").metrics("recall"), '
+            'pl.col("amount").sum()). To aggregate a metric, use .with_columns(...) on the result.'
+        )
+    parts = [named(name) for name in names]
+    evaluate = Evaluator(expr, parts, settings).evaluate
+
+    def formula(state: Any, in_floats: bool = False) -> pl.Series:
+        values = np.broadcast_arrays(*(part.estimate(state) for part in parts))
+        table = pl.DataFrame(
+            [as_series(p.name, v.ravel()) for p, v in zip(parts, values, strict=True)]
+        )
+        return evaluate(table.cast(pl.Float64) if in_floats else table)
+
+    def as_array(state: Any) -> Array:
+        return formula(state, in_floats=True).cast(pl.Float64).to_numpy().reshape(state.total.shape)
+
+    no_interval = any(isinstance(p.form, NoInterval) and p.needs != Needs() for p in parts)
+    numeric = dtype_of(expr, {part.name: pl.Float64() for part in parts}).is_numeric()
+    return Metric(
+        expr.meta.output_name(),
+        "",
+        as_array,
+        Needs.union(part.needs for part in parts),
+        direction=None,
+        range=ANY,
+        form=NoInterval() if no_interval or not numeric else None,
+        denominators=tuple(dict.fromkeys(rows for part in parts for rows in part.denominators)),
+        needs_scores=any(part.needs_scores for part in parts),
+        is_total=any(part.is_total for part in parts),
+        parts=tuple(parts),
+        series=formula,
+    )
+
+
+def condition(argument: str, given: object) -> pl.Expr:
+    """A condition on metrics, named so that it can be resolved as a formula."""
+    if not isinstance(given, pl.Expr):
+        raise EvalError(
+            f'{argument} takes a condition such as pl.col("recall") >= 0.8, not {given!r}.'
+        )
+    columns = dict.fromkeys(names_in(given), pl.Float64())
+    if dtype_of(given, columns) != pl.Boolean:
+        raise EvalError(
+            f'{argument} takes a condition such as pl.col("recall") >= 0.8, not {given}.'
+        )
+    # Polars holds NaN, as from 0 / 0, to be greater than any number. Here it is undefined.
+    if undefined := [side.is_nan().fill_null(False) for side in _compared(given, columns)]:
+        given &= pl.when(~pl.any_horizontal(undefined)).then(True)
+    return given.alias("condition")
+
+
+def _compared(condition: pl.Expr, columns: Mapping[str, pl.DataType]) -> Iterator[pl.Expr]:
+    """The computed numbers that a condition compares."""
+    for part in condition.meta.pop():
+        if part.meta.root_names() and not part.meta.is_column():
+            dtype = dtype_of(part, columns)
+            if dtype == pl.Boolean:
+                yield from _compared(part, columns)
+            elif dtype.is_float():
+                yield part
+
+
+def holds(metric: Metric[Any], state: Any) -> Array:
+    """Where a condition is true. Null is not."""
+    return metric.column(state).fill_null(False).to_numpy()

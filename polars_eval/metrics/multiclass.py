@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from polars_eval.inputs.rows import DISTRIBUTION, PROBABILITIES, MulticlassRows
+from polars_eval.kernel.arrays import Array, ratio, running_sum
 from polars_eval.metrics.counts import RECALL, agreement, cleared, correlation, flagged
 from polars_eval.metrics.metric import (
     SIGNED_UNIT,
     UNIT,
+    Entry,
     Family,
-    Formula,
     Metric,
     Share,
     mean_loss,
@@ -23,9 +24,15 @@ from polars_eval.metrics.metric import (
     whole,
 )
 from polars_eval.metrics.probability import squared_miss, surprise
-from polars_eval.state.arrays import Array, ratio, running_sum
+from polars_eval.rows.base import Rule
+from polars_eval.rows.multiclass import MulticlassRows
 from polars_eval.state.multiclass import MulticlassState, OneVsAll, Pooled
-from polars_eval.state.needs import SCORES, Loss, PerClass
+from polars_eval.state.needs import RANKING, Loss, Needs
+
+OfMatrix = Callable[[MulticlassState], Array]
+OfClasses = Callable[[OneVsAll], Array]
+
+DISTRIBUTION = Needs(rules=(Rule.PROBABILITIES, Rule.DISTRIBUTION))
 
 AVERAGES = {
     "macro": "averaged over classes",
@@ -34,7 +41,7 @@ AVERAGES = {
 }
 
 
-def _summed(fact: Callable[[OneVsAll], Array]) -> Formula:
+def _summed(fact: OfClasses) -> OfMatrix:
     return lambda state: state.occurring.over_classes(fact(state.occurring))
 
 
@@ -48,7 +55,7 @@ def _rows(state: MulticlassState) -> Array:
     return state.occurring.segment_total
 
 
-def _average(formula: Formula, by_support: bool, skip: bool, state: MulticlassState) -> Array:
+def _average(formula: OfClasses, by_support: bool, skip: bool, state: MulticlassState) -> Array:
     classes = state.occurring
     values = formula(classes)
     weights = classes.positives if by_support else np.ones(values.shape)
@@ -59,10 +66,22 @@ def _average(formula: Formula, by_support: bool, skip: bool, state: MulticlassSt
     return ratio(classes.over_classes(weighted), classes.over_classes(weights))
 
 
-def averaged(binary: Metric, how: str) -> Metric:
+def averaged(binary: Entry[Any], how: str) -> Entry[MulticlassState]:
     """A binary metric, with each class against the rest, averaged in one of the `AVERAGES`."""
+    if isinstance(binary, Metric):
+        return _averaged(binary, how)
+
+    def build(name: str, value: float) -> Metric[MulticlassState]:
+        return _averaged(binary.build(name.removesuffix(f"_{how}"), value), how)
+
+    return replace(binary, name=f"{binary.name}_{how}", build=build)
+
+
+def _averaged(binary: Metric[Any], how: str) -> Metric[MulticlassState]:
     name, meaning = f"{binary.name}_{how}", f"`{binary.name}` {AVERAGES[how]}."
-    metric = replace(binary, name=name, meaning=meaning, form=None, size=whole, error=None)
+    metric = replace(
+        binary, name=name, meaning=meaning, form=None, denominators=(whole,), error=None
+    )
     if how == "micro":
         is_accuracy = binary.name in ("precision", "ppv", "recall", "sensitivity", "tpr", "f1")
         return replace(
@@ -70,7 +89,7 @@ def averaged(binary: Metric, how: str) -> Metric:
             formula=lambda state: binary.formula(Pooled(state.occurring)),
             form=ACCURACY.form if is_accuracy else None,
         )
-    over = partial(_average, by_support=how == "weighted", skip=SCORES in binary.needs)
+    over = partial(_average, by_support=how == "weighted", skip=binary.needs.ranking)
     error = binary.error
     return replace(
         metric,
@@ -79,16 +98,11 @@ def averaged(binary: Metric, how: str) -> Metric:
     )
 
 
-def per_class_needs(needs: frozenset[object]) -> frozenset[object]:
-    """The needs of binary metrics, for each class of a multiclass task."""
-    return frozenset(PerClass(need) if isinstance(need, Loss) else need for need in needs)
-
-
 def _ordinal_kappa(power: int, state: MulticlassState) -> Array:
     classes = state.occurring
-    spot = state.classes.distances(state.labels)[classes.place]
+    spot = state.classes.positions(state.labels)[classes.place]
     apart = abs(spot[classes.actual] - spot[classes.predicted]) ** power
-    observed = classes.over_cells(classes.mass * apart)
+    observed = classes.over_cells(classes.weight * apart)
     # Both expected disagreements come from one walk along the scale, never from a k × k matrix.
     order = np.lexsort((spot, classes.segment))
     spot = spot[order] - spot[order][classes.bounds[classes.segment]]
@@ -97,9 +111,9 @@ def _ordinal_kappa(power: int, state: MulticlassState) -> Array:
     )
 
     def distance_to_lower(margin: Array) -> Array:
-        mass, first, second = (running_sum(margin * spot**k, classes.bounds) for k in range(3))
+        weight, first, second = (running_sum(margin * spot**k, classes.bounds) for k in range(3))
         return np.asarray(
-            spot * mass - first if power == 1 else spot**2 * mass - 2 * spot * first + second
+            spot * weight - first if power == 1 else spot**2 * weight - 2 * spot * first + second
         )
 
     expected = actual * distance_to_lower(predicted) + predicted * distance_to_lower(actual)
@@ -110,25 +124,26 @@ def _brier(rows: MulticlassRows) -> pl.Expr:
     return pl.sum_horizontal(squared_miss(rows.versus_rest(i)) for i in range(len(rows.scores)))
 
 
-def _top_k(name: str, k: float) -> Metric:
-    hit = Loss(f"top_{k:.0f}", lambda rows: (rows.true_rank < k).cast(pl.Float64))
-    form = Share(lambda state: state.loss(hit), whole, paired=True, loss=hit)
-    return share(
-        name, "Share of rows whose actual class is among the k highest scores.", "higher", form, hit
+def _top_k(name: str, k: float) -> Metric[MulticlassState]:
+    hit: Loss[MulticlassRows] = Loss(f"top_{k:.0f}", lambda r: (r.true_rank < k).cast(pl.Float64))
+    form: Share[MulticlassState] = Share(
+        lambda state: state.loss(hit), whole, paired=True, loss=hit
     )
+    meaning = "Share of rows whose actual class is among the k highest scores."
+    return replace(share(name, meaning, "higher", form, Needs(losses=(hit,))), needs_scores=True)
 
 
 def _other(
-    name: str, meaning: str, formula: Formula, range: tuple[float, float] = SIGNED_UNIT
-) -> Metric:
-    return Metric(name, meaning, formula, frozenset(), "higher", range)
+    name: str, meaning: str, formula: OfMatrix, range: tuple[float, float] = SIGNED_UNIT
+) -> Metric[MulticlassState]:
+    return Metric(name, meaning, formula, Needs(), "higher", range)
 
 
 ACCURACY = share(
     "accuracy", "Share of rows predicted rightly.", "higher", Share(_right, _rows, paired=True)
 )
 
-MULTICLASS: list[Metric | Family] = [
+OF_THE_MATRIX: list[Entry[MulticlassState]] = [
     ACCURACY,
     share(
         "error_rate", "Share of rows predicted wrongly.", "lower", Share(_wrong, _rows, paired=True)
@@ -162,20 +177,19 @@ MULTICLASS: list[Metric | Family] = [
             MulticlassState.pairwise_auc,
             UNIT,
         ),
-        needs=frozenset({SCORES}),
+        needs=RANKING,
+        needs_scores=True,
     ),
     mean_loss(
         "log_loss",
         "Mean negative log of the probability given to the actual class.",
-        Loss("log_loss", lambda rows: surprise(rows.true_score)),
-        PROBABILITIES,
+        Loss[MulticlassRows]("log_loss", lambda rows: surprise(rows.true_score)),
         DISTRIBUTION,
     ),
     mean_loss(
         "brier",
         "Mean squared gap between probabilities and outcome, summed over classes.",
         Loss("brier", _brier),
-        PROBABILITIES,
         DISTRIBUTION,
         range=(0.0, 2.0),
     ),

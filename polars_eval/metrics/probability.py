@@ -7,13 +7,14 @@ import sys
 import numpy as np
 import polars as pl
 
-from polars_eval.inputs.rows import PROBABILITIES, ScoreColumn
 from polars_eval.inputs.thresholds import Grid
-from polars_eval.metrics.metric import UNIT, Family, Metric, NoInterval, mean_loss
-from polars_eval.state.arrays import Array, ratio, sum_by
-from polars_eval.state.base import Scored
-from polars_eval.state.cells import SEGMENT, mass_of
-from polars_eval.state.needs import BIN_SCORES, Loss
+from polars_eval.kernel.arrays import Array, ratio, sum_by
+from polars_eval.metrics.metric import UNIT, Metric, NoInterval, mean_loss
+from polars_eval.rows.base import LabelledScore
+from polars_eval.state.columns import ACTUAL, SCORE_SUM, SEGMENT, weight_column
+from polars_eval.state.counts import ScoreCounts
+from polars_eval.state.needs import PROBABILITIES, Loss, Needs
+from polars_eval.state.problems import BinaryProblem
 
 EPSILON = sys.float_info.epsilon
 TEN_BINS = Grid.even(10)
@@ -23,24 +24,24 @@ def surprise(probability: pl.Expr) -> pl.Expr:
     return -probability.clip(EPSILON, 1 - EPSILON).log()
 
 
-def squared_miss(column: ScoreColumn) -> pl.Expr:
+def squared_miss(column: LabelledScore) -> pl.Expr:
     return (column.probability - column.positive.cast(pl.Float64)).pow(2)
 
 
-def _log_loss(column: ScoreColumn) -> pl.Expr:
+def _log_loss(column: LabelledScore) -> pl.Expr:
     score = column.score.cast(pl.Float64)
     return surprise(pl.when(column.positive).then(score).otherwise(1 - score))
 
 
-def _ece(scored: Scored) -> Array:
-    cells, met = scored.histogram(TEN_BINS)
-    excess = (cells[mass_of(cells)] * cells["actual"] - cells["sum score"]).to_numpy()
+def _ece(problem: BinaryProblem) -> Array:
+    cells, met = problem.histogram(TEN_BINS)
+    excess = (cells[weight_column(cells)] * cells[ACTUAL] - cells[SCORE_SUM]).to_numpy()
     bins = 10 * cells[SEGMENT].to_numpy() + np.minimum(met, 10) - 1
-    gaps = abs(sum_by(excess, bins, 10 * scored.state.size)).reshape(-1, 10)
-    return ratio(gaps.sum(axis=1), scored.positives + scored.negatives)
+    gaps = abs(sum_by(excess, bins, 10 * problem.state.size)).reshape(-1, 10)
+    return ratio(gaps.sum(axis=1), problem.positives + problem.negatives)
 
 
-PROBABILITY: list[Metric | Family] = [
+PROBABILITY: list[Metric[ScoreCounts]] = [
     mean_loss(
         "log_loss",
         "Mean negative log of the probability given to the actual label.",
@@ -58,9 +59,10 @@ PROBABILITY: list[Metric | Family] = [
         "ece",
         "Expected calibration error over ten equal bins.",
         lambda c: c.per_score(_ece),
-        frozenset({PROBABILITIES, TEN_BINS, BIN_SCORES}),
+        PROBABILITIES | Needs(grid=TEN_BINS, grid_scores=True),
         "lower",
         UNIT,
         NoInterval(),
+        needs_scores=True,
     ),
 ]

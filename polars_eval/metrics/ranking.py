@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from polars_eval.metrics.counts import positives, rarer_class
-from polars_eval.metrics.metric import SIGNED_UNIT, UNIT, Concordance, Family, Metric
-from polars_eval.state.arrays import Array, ratio
-from polars_eval.state.base import Counts
-from polars_eval.state.needs import SCORES, Statistic
-from polars_eval.state.ranking import Steps
+from polars_eval.kernel.arrays import Array, ratio
+from polars_eval.kernel.steps import RocSteps, Statistic
+from polars_eval.metrics.counts import BOTH_CLASSES, positives
+from polars_eval.metrics.metric import SIGNED_UNIT, UNIT, Concordance, Entry, Family, Metric
+from polars_eval.state.counts import Counts, RankedCounts, ScoreCounts
+from polars_eval.state.needs import Needs
 
 TINY = np.finfo(np.float64).tiny
 
@@ -31,20 +32,29 @@ def pairs(c: Counts) -> Array:
     return np.asarray(1.0 * c.positives * c.negatives)
 
 
-def auc(c: Counts) -> Array:
+def auc(c: RankedCounts) -> Array:
     return 1 - ratio(c.statistic(DISCORDANT), 2 * pairs(c))
 
 
-def _auc_error(c: Counts) -> Array:
-    return c.per_score(lambda scored: scored.auc_error)
+def _auc_error(c: ScoreCounts) -> Array:
+    return c.per_score(lambda problem: problem.auc_error)
 
 
 def _gini(auc: Array) -> Array:
     return np.asarray(2 * auc - 1)
 
 
-def _partial_auc(name: str, most: float) -> Metric:
-    def area(s: Steps) -> Array:
+def _ranking(
+    name: str, meaning: str, statistic: Statistic, formula: Callable[[RankedCounts], Array]
+) -> Metric[ScoreCounts]:
+    needs = Needs(ranking=True, statistics=(statistic,))
+    return Metric(
+        name, meaning, formula, needs, "higher", UNIT, None, BOTH_CLASSES, needs_scores=True
+    )
+
+
+def _partial_auc(name: str, most: float) -> Metric[ScoreCounts]:
+    def area(s: RocSteps) -> Array:
         """What each step adds to the area left of the limit; a tie is a ramp, and may cross it."""
         limit = most * s.negatives
         before, after = np.maximum(limit - s.fp0, 0), np.maximum(limit - s.fp1, 0)
@@ -52,30 +62,35 @@ def _partial_auc(name: str, most: float) -> Metric:
         return np.asarray(s.rise * inside * (before + after) / 2)
 
     statistic, chance = Statistic(f"area to {most}", area), most**2 / 2
-    return Metric(
+    return _ranking(
         name,
         "AUC up to a false positive rate, McClish-standardised: 0.5 is chance.",
+        statistic,
         lambda c: (1 + (ratio(c.statistic(statistic), pairs(c)) - chance) / (most - chance)) / 2,
-        frozenset({SCORES, statistic}),
-        "higher",
-        UNIT,
-        size=rarer_class,
     )
 
 
-ROC_AUC = Metric(
-    "roc_auc",
-    "Chance that a positive outscores a negative; ties count half.",
-    auc,
-    frozenset({SCORES, DISCORDANT}),
-    "higher",
-    UNIT,
-    Concordance(),
-    rarer_class,
-    _auc_error,
+ROC_AUC = replace(
+    _ranking(
+        "roc_auc", "Chance that a positive outscores a negative; ties count half.", DISCORDANT, auc
+    ),
+    form=Concordance(),
+    error=_auc_error,
+)
+KS = _ranking(
+    "ks",
+    "Kolmogorov-Smirnov statistic: the largest gap between tpr and fpr.",
+    WIDEST_GAP,
+    lambda c: ratio(c.statistic(WIDEST_GAP), pairs(c)),
+)
+AVERAGE_PRECISION = _ranking(
+    "average_precision",
+    "Precision averaged over the positives, with no interpolation.",
+    PRECISION_SUM,
+    lambda c: ratio(c.statistic(PRECISION_SUM), c.positives),
 )
 
-RANKING: list[Metric | Family] = [
+RANKING: list[Entry[ScoreCounts]] = [
     ROC_AUC,
     replace(
         ROC_AUC,
@@ -86,25 +101,8 @@ RANKING: list[Metric | Family] = [
         form=Concordance(_gini),
         error=lambda c: 2 * _auc_error(c),
     ),
-    Metric(
-        "ks",
-        "Kolmogorov-Smirnov statistic: the largest gap between tpr and fpr.",
-        lambda c: ratio(c.statistic(WIDEST_GAP), pairs(c)),
-        frozenset({SCORES, WIDEST_GAP}),
-        "higher",
-        UNIT,
-        size=rarer_class,
-        optimistic=True,
-    ),
-    Metric(
-        "average_precision",
-        "Precision averaged over the positives, with no interpolation.",
-        lambda c: ratio(c.statistic(PRECISION_SUM), c.positives),
-        frozenset({SCORES, PRECISION_SUM}),
-        "higher",
-        UNIT,
-        size=positives,
-    ),
+    replace(KS, optimistic=True),
+    replace(AVERAGE_PRECISION, denominators=(positives,)),
     Family(
         "partial_auc_<max fpr>", 0.1, "above 0 and at most 1", lambda f: 0 < f <= 1, _partial_auc
     ),

@@ -8,38 +8,40 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from polars_eval.inputs.rows import RegressionRows
+from polars_eval.kernel.arrays import Array, ratio
+from polars_eval.kernel.steps import RocSteps, Statistic
 from polars_eval.metrics.counts import correlation
 from polars_eval.metrics.metric import (
     ANY,
     POSITIVE,
     SIGNED_UNIT,
+    Entry,
     Family,
     Median,
     Metric,
     NoInterval,
     Smooth,
+    mean,
     mean_loss,
 )
-from polars_eval.state.arrays import Array, ratio
-from polars_eval.state.base import mean
-from polars_eval.state.needs import SCORES, Loss, Moment, Peak, Statistic
-from polars_eval.state.ranking import Steps
+from polars_eval.rows.regression import RegressionRows
+from polars_eval.state.needs import RANKING, Loss, Needs
 from polars_eval.state.regression import RegressionState
 
-ERROR = Loss("error", lambda rows: rows.error)
+RegressionLoss = Loss[RegressionRows]
+
+ERROR = RegressionLoss("error", lambda rows: rows.error)
 SQUARED = ERROR.squared
-ABSOLUTE = Loss("absolute error", lambda rows: rows.error.abs())
-TARGET = Loss("absolute target", lambda rows: rows.actual.abs())
-ERROR_BY_TARGET = Loss("error by target", lambda rows: (rows.error * rows.actual).abs())
-LARGEST = Peak("absolute error", ABSOLUTE.value)
+ABSOLUTE = RegressionLoss("absolute error", lambda rows: rows.error.abs())
+TARGET = RegressionLoss("absolute target", lambda rows: rows.actual.abs())
+ERROR_BY_TARGET = RegressionLoss("error by target", lambda rows: (rows.error * rows.actual).abs())
 UP_TO_ONE = (-math.inf, 1.0)
 
 
-def error_beyond(name: str, share: Callable[[Steps], Array | float]) -> Statistic:
-    """The largest absolute error such that it and the larger ones make up `share` of the mass."""
+def error_beyond(name: str, share: Callable[[RocSteps], Array | float]) -> Statistic:
+    """The largest absolute error such that it and the larger ones make up `share` of the weight."""
 
-    def term(s: Steps) -> Array:
+    def term(s: RocSteps) -> Array:
         wanted = share(s) * s.positives
         crossing = np.nonzero((s.tp0 < wanted) & (wanted <= s.tp1))
         found = np.zeros(s.tp1.shape)
@@ -57,7 +59,7 @@ MIDDLE = (
 
 
 def _median(state: RegressionState) -> Array:
-    upper, lower = map(state.errors.statistic, MIDDLE)
+    upper, lower = state.error_statistics(*MIDDLE)
     return np.where(state.total > 0, (upper + lower) / 2, np.nan)
 
 
@@ -75,7 +77,7 @@ def _squared_log_error(rows: RegressionRows) -> pl.Expr:
     return _within((rows.actual > -1) & (rows.predicted > -1), gap.pow(2))
 
 
-def _huber(name: str, delta: float) -> Metric:
+def _huber(name: str, delta: float) -> Metric[RegressionState]:
     def loss(rows: RegressionRows) -> pl.Expr:
         size = rows.error.abs()
         near = size.clip(upper_bound=delta)
@@ -85,7 +87,7 @@ def _huber(name: str, delta: float) -> Metric:
     return mean_loss(name, meaning, Loss(f"huber_{delta}", loss))
 
 
-def _pinball(name: str, quantile: float) -> Metric:
+def _pinball(name: str, quantile: float) -> Metric[RegressionState]:
     def loss(rows: RegressionRows) -> pl.Expr:
         return rows.error * pl.when(rows.error > 0).then(1 - quantile).otherwise(-quantile)
 
@@ -93,7 +95,7 @@ def _pinball(name: str, quantile: float) -> Metric:
     return mean_loss(name, meaning, Loss(f"pinball_{quantile}", loss))
 
 
-def _tweedie(name: str, power: float) -> Metric:
+def _tweedie(name: str, power: float) -> Metric[RegressionState]:
     def deviance(rows: RegressionRows) -> pl.Expr:
         y, mu = rows.actual, rows.predicted
         if power == 0:
@@ -151,11 +153,13 @@ def _wape_variance(s: RegressionState) -> Array:
     return np.asarray(own - 2 * ratio(mean(s, ERROR_BY_TARGET), error * target))
 
 
-def _unexplained(variance: Callable[[RegressionState], Array], *needs: object) -> Smooth:
-    return Smooth(variance, lambda v: -np.log1p(-v), lambda v: -np.expm1(-v), frozenset(needs))
+def _unexplained(
+    variance: Callable[[RegressionState], Array], needs: Needs
+) -> Smooth[RegressionState]:
+    return Smooth(variance, lambda v: -np.log1p(-v), lambda v: -np.expm1(-v), needs)
 
 
-REGRESSION: list[Metric | Family] = [
+OF_ERRORS: list[Entry[RegressionState]] = [
     mean_loss("mse", "Mean squared error.", SQUARED),
     mean_loss("rmse", "Root of the mean squared error.", SQUARED, link=np.sqrt),
     mean_loss("mae", "Mean absolute error.", ABSOLUTE),
@@ -163,17 +167,17 @@ REGRESSION: list[Metric | Family] = [
         "r2",
         "1 minus the mean squared error over the variance of the target.",
         lambda s: 1 - ratio(mean(s, SQUARED), s.moment("aa")),
-        frozenset({SQUARED, Moment("aa")}),
+        Needs(losses=(SQUARED,), moments=("aa",)),
         "higher",
         UP_TO_ONE,
-        _unexplained(_r2_variance, SQUARED.squared, Moment("aaaa"), Moment("aaq")),
+        _unexplained(_r2_variance, Needs(losses=(SQUARED.squared,), moments=("aaaa", "aaq"))),
     ),
     mean_loss("bias", "Mean of predicted minus actual.", ERROR, direction=None, range=ANY),
     Metric(
         "max_error",
         "Largest absolute error.",
-        lambda s: s.peak(LARGEST),
-        frozenset({LARGEST}),
+        lambda s: s.peak(ABSOLUTE),
+        Needs(peaks=(ABSOLUTE,)),
         "lower",
         POSITIVE,
         NoInterval(),
@@ -182,7 +186,7 @@ REGRESSION: list[Metric | Family] = [
         "median_ae",
         "Median absolute error.",
         _median,
-        frozenset({SCORES, *MIDDLE}),
+        RANKING,
         "lower",
         POSITIVE,
         Median(),
@@ -190,7 +194,7 @@ REGRESSION: list[Metric | Family] = [
     mean_loss(
         "mape",
         "Mean absolute error relative to the target, as a fraction.",
-        Loss(
+        RegressionLoss(
             "relative error",
             lambda rows: _within(rows.actual != 0, (rows.error / rows.actual).abs()),
         ),
@@ -205,11 +209,11 @@ REGRESSION: list[Metric | Family] = [
         "wape",
         "Total absolute error over the total absolute target.",
         lambda s: ratio(s.loss(ABSOLUTE), s.loss(TARGET)),
-        frozenset({ABSOLUTE, TARGET}),
+        Needs(losses=(ABSOLUTE, TARGET)),
         "lower",
         POSITIVE,
         Smooth(
-            _wape_variance, np.log, np.exp, frozenset({SQUARED, TARGET.squared, ERROR_BY_TARGET})
+            _wape_variance, np.log, np.exp, Needs(losses=(SQUARED, TARGET.squared, ERROR_BY_TARGET))
         ),
     ),
     mean_loss(
@@ -222,23 +226,23 @@ REGRESSION: list[Metric | Family] = [
         "explained_variance",
         "1 minus the variance of the error over that of the target.",
         lambda s: 1 - ratio(s.moment("ee"), s.moment("aa")),
-        frozenset({Moment("aa"), Moment("ee")}),
+        Needs(moments=("aa", "ee")),
         "higher",
         UP_TO_ONE,
-        _unexplained(_explained_variance, Moment("aaaa"), Moment("eeee"), Moment("aaee")),
+        _unexplained(_explained_variance, Needs(moments=("aaaa", "eeee", "aaee"))),
     ),
     Metric(
         "pearson",
         "Pearson correlation of actual and predicted.",
         _pearson,
-        frozenset({Moment("aa"), Moment("ap"), Moment("pp")}),
+        Needs(moments=("aa", "ap", "pp")),
         "higher",
         SIGNED_UNIT,
         Smooth(
             _pearson_variance,
             np.arctanh,
             np.tanh,
-            frozenset(map(Moment, ("aaaa", "aaap", "aapp", "appp", "pppp"))),
+            Needs(moments=("aaaa", "aaap", "aapp", "appp", "pppp")),
         ),
     ),
     Family("huber_<delta>", 1, "above 0", lambda delta: delta > 0, _huber),

@@ -7,7 +7,6 @@ however the cells are merged.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import combinations
@@ -16,8 +15,7 @@ from typing import Any
 
 import polars as pl
 
-ANCHOR = "max anchor "
-MOMENT = "sum moment "
+from polars_eval.state import columns
 
 
 def factors(moments: Iterable[str]) -> list[str]:
@@ -35,7 +33,7 @@ def factors(moments: Iterable[str]) -> list[str]:
 def moved(letters: str, sums: Callable[[str], Any], offsets: Mapping[str, Any]) -> Any:
     """The power sum about a centre that lies `offsets` below the present one.
 
-    Works on arrays and on expressions. `sums("")` is the total mass.
+    Works on arrays and on expressions. `sums("")` is the total weight.
     """
     places = range(len(letters))
     terms = [
@@ -50,37 +48,45 @@ def moved(letters: str, sums: Callable[[str], Any], offsets: Mapping[str, Any]) 
     return reduce(add, terms)
 
 
-def align(cells: pl.DataFrame, keys: Sequence[str], mass: str) -> pl.DataFrame:
+def align(cells: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     """Give cells with equal `keys` one anchor, after which their sums simply add."""
-    anchors = [name for name in cells.columns if name.startswith(ANCHOR)]
-    if not anchors:
+    held, weight = columns.moments_in(cells), pl.col(columns.weight_column(cells))
+    if not held:
         return cells
-    shared = {name: anchor(pl.col(name), pl.col(mass), keys) for name in anchors}
-    cells = cells.with_columns(
-        **shared, **{f"offset {n}": (pl.col(n) - shared[n]).fill_null(0.0) for n in anchors}
-    )
-    offsets = {name.removeprefix(ANCHOR): pl.col(f"offset {name}") for name in anchors}
+    own = {letter: pl.col(columns.anchor(letter)) for letter in held if len(letter) == 1}
+    shared = {letter: anchor(values, weight, keys) for letter, values in own.items()}
+    offsets = {letter: pl.col(f"offset {letter}") for letter in own}
 
     def sums(letters: str) -> pl.Expr:
-        return pl.col(MOMENT + letters if letters else mass)
+        return pl.col(columns.power_sum(letters)) if letters else weight
 
-    return cells.with_columns(
-        moved(name.removeprefix(MOMENT), sums, offsets).alias(name)
-        for name in cells.columns
-        if name.startswith(MOMENT)
-    ).drop(f"offset {name}" for name in anchors)
-
-
-def keep_their_digits(cells: pl.DataFrame, mass: str) -> bool:
-    """Whether centring the sums of squares will cancel three digits at most."""
-    squares = [name for name in cells.columns if re.fullmatch(rf"{MOMENT}(.)\1", name)]
-    sound = (
-        pl.col(name[:-1]) / pl.col(mass) * pl.col(name[:-1]) <= 0.999 * pl.col(name)
-        for name in squares
+    return (
+        cells.with_columns(
+            *(shared[letter].alias(columns.anchor(letter)) for letter in own),
+            **{f"offset {letter}": (own[letter] - shared[letter]).fill_null(0.0) for letter in own},
+        )
+        .with_columns(moved(each, sums, offsets).alias(columns.power_sum(each)) for each in held)
+        .select(cells.columns)
     )
-    return bool(cells.filter(pl.col(mass) > 0).select(pl.all_horizontal(sound).all()).item())
 
 
-def anchor(values: pl.Expr, mass: pl.Expr | None, keys: Sequence[str]) -> pl.Expr:
-    chosen = values.first(ignore_nulls=True) if mass is None else values.max_by(mass)
+def are_precise(cells: pl.DataFrame) -> bool:
+    """Whether centring the cells' sums of squares will cancel three digits at most."""
+    held, weight = columns.moments_in(cells), pl.col(columns.weight_column(cells))
+    pairs = [
+        (pl.col(columns.power_sum(letter)), pl.col(columns.power_sum(2 * letter)))
+        for letter in held
+        if len(letter) == 1 and 2 * letter in held
+    ]
+    sound = (first / weight * first <= 0.999 * second for first, second in pairs)
+    return bool(cells.filter(weight > 0).select(pl.all_horizontal(sound).all()).item())
+
+
+def measures_for(letters: str) -> set[columns.Measure]:
+    """All that a table must hold to give one moment, and to move it to another anchor."""
+    return {*map(columns.power_sum, factors([letters])), *map(columns.anchor, letters)}
+
+
+def anchor(values: pl.Expr, weight: pl.Expr | None, keys: Sequence[str]) -> pl.Expr:
+    chosen = values.first(ignore_nulls=True) if weight is None else values.max_by(weight)
     return chosen.over(keys) if keys else chosen

@@ -13,12 +13,22 @@ import polars as pl
 
 from polars_eval.inputs.arguments import require_size
 from polars_eval.inputs.classes import Classes
-from polars_eval.state.arrays import Array, bounds_of, ratio, sum_by
-from polars_eval.state.base import Counts, Scored, State
-from polars_eval.state.cells import SEGMENT, mass_of
-from polars_eval.state.needs import Loss, Statistic, of_type
-from polars_eval.state.ranking import Ranking
-from polars_eval.state.sorting import Scores
+from polars_eval.kernel.arrays import Array, bounds_of, ratio, sum_by
+from polars_eval.kernel.ranking import Ranking, SortCache
+from polars_eval.kernel.sorting import SortInput
+from polars_eval.kernel.steps import Statistic
+from polars_eval.rows.base import LabelledScore
+from polars_eval.state.columns import (
+    ACTUAL,
+    PREDICTED,
+    SEGMENT,
+    Measure,
+    class_total,
+    weight_column,
+)
+from polars_eval.state.counts import RankedCounts, ScoreCounts
+from polars_eval.state.needs import Loss
+from polars_eval.state.problems import BinaryProblem, ClassifierState
 
 FEWER_CLASSES = (
     "Use fewer segments, or check that the labels are classes and not IDs; "
@@ -27,7 +37,7 @@ FEWER_CLASSES = (
 
 
 @dataclass(kw_only=True)
-class MulticlassState(State):
+class MulticlassState(ClassifierState):
     """In its cells, `actual` and `predicted` are places among `labels`."""
 
     classes: Classes
@@ -36,22 +46,22 @@ class MulticlassState(State):
     """Whether each segment is the whole data, and so has only the classes that occur in it."""
 
     @cached_property
-    def live(self) -> Array:
-        return np.flatnonzero(self.column(mass_of(self.cells)) > 0)
+    def active(self) -> Array:
+        return np.flatnonzero(self.column(weight_column(self.cells)) > 0)
 
     @cached_property
     def occurring(self) -> OneVsAll:
         """The classes that occur in each segment, as actual or predicted."""
-        if "occurring" not in self.shared:
-            ids = np.concatenate([self.ids("actual"), self.ids("predicted")])
+        if "occurring" not in self.cache:
+            ids = np.concatenate([self.ids(ACTUAL), self.ids(PREDICTED)])
             span = self.size * len(self.labels)
             if span > 8 * len(ids):
-                self.shared["occurring"] = np.unique(ids, return_inverse=True)
+                self.cache["occurring"] = np.unique(ids, return_inverse=True)
             else:
                 occurs = np.zeros(span, bool)
                 occurs[ids] = True
-                self.shared["occurring"] = np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[ids]
-        units, unit = self.shared["occurring"]
+                self.cache["occurring"] = np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[ids]
+        units, unit = self.cache["occurring"]
         return OneVsAll(self, units, *np.split(unit, 2))
 
     @cached_property
@@ -61,18 +71,18 @@ class MulticlassState(State):
             return self.occurring
         require_size("The table", FEWER_CLASSES, segments=self.size, classes=len(self.labels))
         units = np.arange(self.size * len(self.labels))
-        return OneVsAll(self, units, self.ids("actual"), self.ids("predicted"))
+        return OneVsAll(self, units, self.ids(ACTUAL), self.ids(PREDICTED))
 
     def ids(self, role: str) -> Array:
-        """Each live cell's (segment, class), as one number."""
+        """The unit of each active cell: its segment and its class in this role, as one number."""
         return np.asarray(
-            (self.column(SEGMENT) * len(self.labels) + self.column(role)).take(self.live)
+            (self.column(SEGMENT) * len(self.labels) + self.column(role)).take(self.active)
         )
 
-    def label(self, places: Array) -> pl.Series:
-        return self.classes.as_actual(self.labels).gather(places)
+    def class_labels(self, places: Array) -> pl.Series:
+        return self.classes.in_result_type(self.labels).gather(places)
 
-    def scored(self) -> Iterator[tuple[int, Scored]]:
+    def problems(self) -> Iterator[tuple[int, BinaryProblem]]:
         """Each class that has a score, in class order, by its place."""
         own = self.occurring
         for place, index in sorted((p, i) for i, p in enumerate(self.classes.score_places)):
@@ -80,22 +90,22 @@ class MulticlassState(State):
             units = own.place == place
             positives[..., own.segment[units]] = own.positives[..., units]
             truth = partial(self._is_class, place)
-            yield place, Scored(self, index, truth, positives, own.segment_total - positives)
+            yield place, BinaryProblem(self, index, truth, positives, own.segment_total - positives)
 
     def _is_class(self, place: int) -> Array:
-        return np.asarray(self.row_values("actual") == place)
+        return np.asarray(self.row_values(ACTUAL) == place)
 
     def pairwise_auc(self) -> Array:
         """The mean AUC over ordered pairs of classes that both have rows in the segment."""
         own, width = self.occurring, len(self.labels)
         segment = self.row_values(SEGMENT).astype(np.int64) if self.size > 1 else 0
-        ids = segment * width + self.row_values("actual")
+        ids = segment * width + self.row_values(ACTUAL)
         unit = np.searchsorted(own.units, ids).clip(max=len(own.units) - 1)
         total = np.zeros(own.segment_total.shape)
-        for place, scored in self.scored() if len(own.units) else ():
-            ranking = scored.ranking
-            beaten = ranking.rivals_above() * (1 if ranking.mass is None else ranking.mass)
-            pairs = own.positives * 1.0 * scored.positives[..., own.segment]
+        for place, problem in self.problems() if len(own.units) else ():
+            ranking = problem.ranking
+            beaten = ranking.rivals_above() * (1 if ranking.weight is None else ranking.weight)
+            pairs = own.positives * 1.0 * problem.positives[..., own.segment]
             auc = ratio(sum_by(beaten, unit, len(own.units)), pairs)
             total += own.over_classes(np.where((own.place == place) | np.isnan(auc), 0, auc))
         present = own.over_classes((own.positives > 0).astype(np.int64))
@@ -110,30 +120,30 @@ class MulticlassState(State):
         neighbour = np.where(last, np.maximum(unit - 1, own.bounds[segment]), unit + 1)
         rows = 1 / np.bincount(segment, minlength=1)[segment]
         return pl.concat(
-            pl.DataFrame({SEGMENT: segment, "actual": place, "predicted": predicted, "rows": rows})
+            pl.DataFrame({SEGMENT: segment, ACTUAL: place, PREDICTED: predicted, "rows": rows})
             for predicted in (place, own.place[neighbour])
         )
 
 
-class OneVsAll(Counts):
-    """Binary state for each unit, a (segment, class), in that order."""
+class OneVsAll(ScoreCounts):
+    """Each class against the rest. A unit is one class in one segment, ordered by segment."""
 
     def __init__(
         self, state: MulticlassState, units: Array, actual: Array, predicted: Array
     ) -> None:
-        """`actual` and `predicted` give the unit of each live cell."""
+        """`actual` and `predicted` give the unit of each active cell."""
         self.state, self.units, self.actual, self.predicted = state, units, actual, predicted
         self.segment, self.place = np.divmod(units, max(len(state.labels), 1))
-        self.mass = state.mass.take(state.live, axis=-1)
-        tp, fp, fn, tn, self.segment_total = self._count(self.mass)
+        self.weight = state.weight.take(state.active, axis=-1)
+        tp, fp, fn, tn, self.segment_total = self._count(self.weight)
         if tn.dtype.kind == "f":  # by subtraction, an empty cell would hold a rounding error
             tn = np.maximum(tn, 0) * (self._count(np.ones(len(actual), np.int64))[3] > 0)
         super().__init__(tp, fp, fn, tn)
 
-    def _count(self, mass: Array) -> tuple[Array, ...]:
-        right, size = mass * (self.actual == self.predicted), len(self.units)
+    def _count(self, weight: Array) -> tuple[Array, ...]:
+        right, size = weight * (self.actual == self.predicted), len(self.units)
         tp = sum_by(right, self.actual, size)
-        fp, fn = (sum_by(mass - right, unit, size) for unit in (self.predicted, self.actual))
+        fp, fn = (sum_by(weight - right, unit, size) for unit in (self.predicted, self.actual))
         total = self.over_classes(tp + fn)
         return tp, fp, fn, total[..., self.segment] - tp - fn - fp, total
 
@@ -155,7 +165,7 @@ class OneVsAll(Counts):
     def over_cells(self, values: Array) -> Array:
         return sum_by(values, self.segment[self.actual], self.state.size)
 
-    def weighed_by(self, amount: str) -> OneVsAll:
+    def weighed_by(self, amount: Measure) -> OneVsAll:
         state = self.state.weighed_by(amount)
         return (
             self
@@ -163,18 +173,18 @@ class OneVsAll(Counts):
             else OneVsAll(state, self.units, self.actual, self.predicted)
         )
 
-    def per_score(self, fact: Callable[[Scored], Array]) -> Array:
+    def per_score(self, fact: Callable[[BinaryProblem], Array]) -> Array:
         found = np.full(self.tp.shape, np.nan)
-        for place, scored in self.state.scored():
+        for place, problem in self.state.problems():
             units = self.place == place
-            found[..., units] = fact(scored)[..., self.segment[units]]
+            found[..., units] = fact(problem)[..., self.segment[units]]
         return found
 
-    def loss(self, loss: Loss) -> Array:
-        return self.per_score(lambda scored: self.state.sum(f"sum {loss.name} {scored.index}"))
+    def loss(self, loss: Loss[LabelledScore]) -> Array:
+        return self.per_score(lambda problem: self.state.sum(class_total(loss.name, problem.index)))
 
 
-class Pooled(Counts):
+class Pooled(RankedCounts):
     """The classes of each segment, pooled into one binary problem: the micro average."""
 
     def __init__(self, classes: OneVsAll) -> None:
@@ -183,25 +193,27 @@ class Pooled(Counts):
         self.classes, self.state = classes, classes.state
 
     def statistic(self, wanted: Statistic) -> Array:
-        if "micro" not in self.state.measured:
-            needed = of_type(self.state.needs, Statistic)
+        if "micro" not in self.state.statistics:
+            needed = self.state.needs.statistics
             found = self._ranking().measure(needed, self.positives, self.negatives)
-            self.state.measured["micro"] = found
-        return self.state.measured["micro"][wanted]
+            self.state.statistics["micro"] = found
+        return self.state.statistics["micro"][wanted]
 
     def _ranking(self) -> Ranking:
         state, parts = self.state, []
-        for place, scored in state.scored():
+        for place, problem in state.problems():
             occurs = np.zeros(state.size, bool)
             occurs[self.classes.segment[self.classes.place == place]] = True
-            ranking = scored.ranking
+            ranking = problem.ranking
             parts.append((ranking, slice(None) if occurs.all() else occurs[ranking.rows.segments]))
 
         def joined(column: Callable[[Ranking], Any]) -> Array:
             return np.concatenate([column(ranking)[..., at] for ranking, at in parts], axis=-1)
 
         columns = (joined(attrgetter(f"rows.{name}")) for name in ("segments", "score", "positive"))
-        mass = None if ranking.mass is None else 1.0 * joined(attrgetter("mass"))
+        weight = None if ranking.weight is None else 1.0 * joined(attrgetter("weight"))
         return Ranking(
-            Scores(state.size, *columns), mass, sorted=state.shared.setdefault("micro", {})
+            SortInput(state.size, *columns),
+            weight,
+            cache=state.cache.setdefault("micro", SortCache()),
         )

@@ -2,98 +2,100 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, fields, replace
+from functools import reduce
+from operator import or_
+from typing import Any, Generic, TypeVar
 
 import polars as pl
 
-from polars_eval.state.arrays import Array
+from polars_eval.inputs.thresholds import Grid
+from polars_eval.kernel.steps import Statistic
+from polars_eval.rows.base import Rule
 
-if TYPE_CHECKING:
-    from polars_eval.state.ranking import Steps
-
-T = TypeVar("T")
-
-Needs: TypeAlias = frozenset[Hashable]
-"""The classes below, a `Grid` of thresholds, the rules of `inputs.rows`, and these flags."""
-
-SCORES = "scores"
-"""Every row's score, for an exact ranking."""
-BIN_SCORES = "bin scores"
-"""The sum and the largest of the scores between the edges of the grid."""
-UNSCORED = "unscored"
-"""The count of rows that have a label but no prediction."""
-VALUES = "values"
-"""Cells that tell apart any two rows with different values, for a bootstrap."""
-CLUSTERS = "clusters"
-"""Cells that tell clusters apart."""
+Source = TypeVar("Source", contravariant=True)
 
 
 @dataclass(frozen=True)
-class Loss:
-    """The weighted sum of a value per row. NaN on any row makes the sum undefined."""
+class RowValue(Generic[Source]):
+    """A number for each row. Its name identifies it, also in summary files."""
 
     name: str
-    value: Callable[[Any], pl.Expr] = field(compare=False)
-    """From the task's `Rows`; from a `ScoreColumn` for a binary task or inside `PerClass`."""
+    value: Callable[[Source], pl.Expr] = field(compare=False)
+    """It reads the task's `Rows`, or a `LabelledScore` if it judges one score."""
+
+
+@dataclass(frozen=True)
+class Loss(RowValue[Source]):
+    """A value whose weighted sum is kept. NaN on any row makes that sum undefined."""
 
     @property
-    def squared(self) -> Loss:
+    def squared(self) -> Loss[Source]:
         return Loss(f"{self.name}^2", lambda rows: self.value(rows).pow(2))
 
 
 @dataclass(frozen=True)
-class PerClass:
-    """A binary loss, for each class against the rest."""
+class Needs:
+    """`a | b` is enough for two results, so that they can share one scan."""
 
-    loss: Loss
+    losses: tuple[Loss[Any], ...] = ()
+    class_losses: tuple[Loss[Any], ...] = ()
+    """Losses of one score, summed for each class against the rest."""
+    changes: tuple[Loss[Any], ...] = ()
+    """For each rival model, the sums of its loss less this model's, and of the square of that."""
+    peaks: tuple[RowValue[Any], ...] = ()
+    """Values whose largest is kept."""
+    moments: tuple[str, ...] = ()
+    """Centred moments, with a letter for each factor: `aap` is the mean of (a - ā)² (p - p̄)."""
+    kept: tuple[RowValue[Any], ...] = ()
+    """Values that are held in memory for every row."""
+    statistics: tuple[Statistic, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    ranking: bool = False
+    """Whether every row's score is held, for an exact sort."""
+    grid: Grid | None = None
+    """The thresholds between which rows are counted."""
+    grid_scores: bool = False
+    """Whether the scores between those thresholds are summed."""
+    bin_bits: int | None = None
+    """The fineness of the score bins that stand in for `ranking` in a summary."""
+    unscored: bool = False
+    distinct_rows: bool = False
+    """Whether only equal rows may share a cell, as a bootstrap of rows requires."""
+    cluster: pl.Expr | None = field(default=None, compare=False)
 
+    def __or__(self, other: Needs) -> Needs:
+        merged = {}
+        for each in fields(self):
+            own, theirs = getattr(self, each.name), getattr(other, each.name)
+            if isinstance(own, tuple):
+                merged[each.name] = own + tuple(item for item in theirs if item not in own)
+            elif isinstance(own, bool) or (isinstance(own, Grid) and theirs is not None):
+                merged[each.name] = own | theirs
+            else:
+                merged[each.name] = theirs if own is None else own
+        return Needs(**merged)  # type: ignore[arg-type]
 
-@dataclass(frozen=True)
-class Change:
-    """The sums of a second model's loss minus the first's, and of its square."""
-
-    loss: Loss
+    @classmethod
+    def union(cls, parts: Iterable[Needs]) -> Needs:
+        return reduce(or_, dict.fromkeys(parts), cls())
 
     @property
-    def name(self) -> str:
-        return f"change in ({self.loss.name})"
+    def predictions(self) -> bool:
+        """Whether rows are counted by what was predicted for them."""
+        return Rule.PREDICTIONS in self.rules
+
+    @property
+    def only_counts(self) -> bool:
+        """Whether confusion counts are enough."""
+        return self in (Needs(), PREDICTIONS)
+
+    def per_class(self) -> Needs:
+        """The same needs of a binary result, for each class of a multiclass task."""
+        return replace(self, losses=(), class_losses=self.losses)
 
 
-@dataclass(frozen=True)
-class Peak:
-    """The largest of a value per row."""
-
-    name: str
-    value: Callable[[Any], pl.Expr] = field(compare=False)
-
-
-@dataclass(frozen=True)
-class Moment:
-    """A centred moment, a letter a factor: `aap` is the mean of (a - ā)² (p - p̄).
-
-    The letters are the actual value, the error, the predicted value, and q, the squared error.
-    """
-
-    letters: str
-
-
-@dataclass(frozen=True)
-class Statistic:
-    """The sum, or the largest, of a term that is never negative, over the steps of a ROC curve."""
-
-    name: str
-    term: Callable[[Steps], Array] = field(compare=False)
-    largest: bool = False
-
-
-@dataclass(frozen=True)
-class ScoreBins:
-    """Counts in fixed, fine bins of the score: a summary's stand-in for `SCORES`."""
-
-    bits: int
-
-
-def of_type(needs: Iterable[Hashable], kind: type[T]) -> list[T]:
-    return sorted((need for need in needs if isinstance(need, kind)), key=repr)
+PREDICTIONS = Needs(rules=(Rule.PREDICTIONS,))
+PROBABILITIES = Needs(rules=(Rule.PROBABILITIES,))
+RANKING = Needs(ranking=True)

@@ -4,34 +4,31 @@ from __future__ import annotations
 
 import numpy as np
 
-from polars_eval.state import moments
-from polars_eval.state.arrays import Array, ratio
-from polars_eval.state.base import Scored, State
-from polars_eval.state.cells import SEGMENT
-from polars_eval.state.needs import Peak
+from polars_eval.kernel.arrays import Array, ratio
+from polars_eval.kernel.steps import Statistic
+from polars_eval.state import columns, moments
+from polars_eval.state.base import State
+
+ERROR_SIZE = "absolute error"
+"""The kept column by which a regression's rows are ranked."""
 
 
 class RegressionState(State):
-    """All cells of a segment have the same anchors."""
+    """All the cells of a segment have the same anchors.
+
+    The letters of its moments are `a` for the actual value, `p` for the predicted one, `e` for the
+    error and `q` for its square.
+    """
 
     def _power_sum(self, letters: str) -> Array:
-        return self.sum(moments.MOMENT + letters) if letters else self.total
+        return self.sum(columns.power_sum(letters)) if letters else self.total
 
     def moment(self, letters: str) -> Array:
-        """A centred moment; see `Moment`."""
+        """A centred moment; see `Needs.moments`."""
         offsets = {letter: -ratio(self._power_sum(letter), self.total) for letter in set(letters)}
         return ratio(moments.moved(letters, self._power_sum, offsets), self.total)
 
-    def peak(self, peak: Peak) -> Array:
-        largest = np.full(self.size, np.nan)
-        np.fmax.at(largest, self.column(SEGMENT), self.column(f"max {peak.name}"))
-        return largest
-
-    @property
-    def errors(self) -> Scored:
-        """The absolute errors, ranked as scores whose rows are all positive."""
-
-        def truth() -> Array:
-            return np.ones(len(self.row_values("score 0")), bool)
-
-        return Scored(self, 0, truth, self.total, np.zeros(self.total.shape))
+    def error_statistics(self, *statistics: Statistic) -> list[Array]:
+        """Statistics of the absolute errors, ranked as scores whose rows are all positive."""
+        ranking = self.ranking(ERROR_SIZE, np.ones(len(self.row_values(ERROR_SIZE)), bool))
+        return list(ranking.measure(statistics, self.total, np.zeros(self.total.shape)).values())

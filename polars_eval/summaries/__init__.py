@@ -1,1 +1,1 @@
-"""State that is kept: merged, stored, and gathered over files."""
+"""Reduced rows that are kept: what they hold, how they merge, and their file format."""

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import polars as pl
 
-from polars_eval.decisions.thresholds import misleading_keys
 from polars_eval.errors import EvalError
 from polars_eval.inference.intervals import Confidence
 from polars_eval.inputs import arguments
-from polars_eval.inputs.rows import DISTRIBUTION, PREDICTIONS, PROBABILITIES
-from polars_eval.inputs.segments import By, resolve_keys
+from polars_eval.inputs.segments import By, misleading_keys, resolve_keys
 from polars_eval.inputs.spec import Settings, Spec
 from polars_eval.inputs.thresholds import Grid, Thresholds
-from polars_eval.metrics import catalogue, request
+from polars_eval.kinds import KINDS
 from polars_eval.metrics.metric import Metric
-from polars_eval.metrics.multiclass import per_class_needs
 from polars_eval.metrics.probability import PROBABILITY, TEN_BINS
-from polars_eval.state.needs import BIN_SCORES, SCORES, UNSCORED, Needs, ScoreBins
+from polars_eval.questions import request
+from polars_eval.rows.base import Rule
+from polars_eval.state.needs import Needs
 from polars_eval.summaries import identity
 from polars_eval.summaries.identity import Identity
 from polars_eval.summaries.measures import require_no_ranking
@@ -74,34 +73,21 @@ class Contents:
         asked = request.resolve(settings, arguments.as_list(extra), ())
         require_no_ranking(asked)
         names = sorted({part.name for metric in asked for part in metric.named})
-        if settings.scored is not None:
+        if settings.score_classes is not None:
             names += [f"top_{k}_accuracy" for k in range(1, TOP_K + 1)]
         metrics = request.resolve(settings, names, ()) + [
             entry
-            for entry in catalogue.CATALOGUE[settings.kind].values()
-            if isinstance(entry, Metric)
-            and (settings.has_scores or not catalogue.needs_scores(settings.kind, entry))
+            for entry in KINDS[settings.kind].metrics
+            if isinstance(entry, Metric) and (settings.has_scores or not entry.needs_scores)
         ]
-        metrics = [metric for metric in metrics if SCORES not in metric.needs]
-        needs: set[Hashable] = {
-            UNSCORED,
-            PREDICTIONS,
-            *request.needs_of(metrics),
-            *confidence.needs(metrics),
-        }
-        if settings.scored is not None:
-            binary = [entry for entry in PROBABILITY if isinstance(entry, Metric)]
-            needs |= per_class_needs(request.needs_of(binary) | confidence.needs(binary))
+        metrics = [metric for metric in metrics if not metric.needs.ranking]
+        needs = request.needs_of(metrics) | confidence.needs(metrics)
+        if settings.score_classes is not None:
+            needs |= (request.needs_of(PROBABILITY) | confidence.needs(PROBABILITY)).per_class()
         if self.score_bins is not None:
-            needs |= {
-                self.grid,
-                BIN_SCORES,
-                PROBABILITIES,
-                DISTRIBUTION,
-                ScoreBins(self.score_bins.bit_length() - 1),
-            }
-            needs -= {TEN_BINS}
-        return frozenset(needs)
+            bits = self.score_bins.bit_length() - 1
+            needs |= Needs(grid=self.grid, grid_scores=True, bin_bits=bits)
+        return needs | Needs(rules=tuple(Rule), unscored=True)
 
     def merged(self, other: Contents, *, same_task: bool = False) -> Contents:
         """The contents of the two summaries together, or an error that says how they differ."""

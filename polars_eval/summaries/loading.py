@@ -7,15 +7,12 @@ from dataclasses import replace
 
 from polars_eval.errors import EvalError
 from polars_eval.inputs.segments import By, named_keys
-from polars_eval.state.reducing import Reduced
-from polars_eval.state.threads import in_threads
+from polars_eval.kernel.threads import in_threads
+from polars_eval.reduction.reduced import Reduced
 from polars_eval.summaries import merging, storage
 from polars_eval.summaries.contents import Contents, describe_keys
+from polars_eval.summaries.listing import StorageOptions
 from polars_eval.summaries.merging import Parts
-from polars_eval.summaries.sources import StorageOptions
-
-READ_AHEAD = 8
-"""Files read at a time, so that they never pile up faster than they merge."""
 
 
 def load(paths: Sequence[str], by: By, storage_options: StorageOptions) -> Parts:
@@ -26,8 +23,7 @@ def load(paths: Sequence[str], by: By, storage_options: StorageOptions) -> Parts
         except EvalError as error:
             raise EvalError(f"In {path!r}: {error}") from None
 
-    batches = (paths[start : start + READ_AHEAD] for start in range(0, len(paths), READ_AHEAD))
-    files = (file for batch in batches for file in in_threads(read, batch))
+    files = in_threads(read, paths)
     total = Parts(*next(files)[1:])
     for path, contents, reduced in files:
         try:

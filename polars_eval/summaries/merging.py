@@ -11,11 +11,12 @@ import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError
-from polars_eval.inputs.segments import KEY, By, named_keys, resolve_keys, staged_keys
-from polars_eval.state import cells
-from polars_eval.state.cells import CELLS, SEGMENT
-from polars_eval.state.reading import read_state
-from polars_eval.state.reducing import Pile, Reduced
+from polars_eval.inputs.segments import By, Keys, named_keys, resolve_keys, staged_key, staged_keys
+from polars_eval.kinds import KINDS
+from polars_eval.reduction import cells
+from polars_eval.reduction.reduced import Pile, Reduced
+from polars_eval.state.columns import CELLS, SEGMENT
+from polars_eval.state.needs import Needs
 from polars_eval.summaries import stacking
 from polars_eval.summaries.contents import Contents
 
@@ -31,11 +32,11 @@ class Parts:
     def __init__(self, contents: Contents, reduced: Reduced) -> None:
         self.contents = contents
         self._names = contents.settings.names | {
-            f"{KEY}{index}": name for index, name in enumerate(contents.keys)
+            staged_key(index): name for index, name in enumerate(contents.keys)
         }
         self._pile = Pile(partial(_merged, names=self._names), _cell_count)
         self._pile.add(reduced)
-        self._pooled = self._pooled_and_checked(reduced.tables[CELLS])
+        self._pooled = self._pooled_and_checked(reduced.cells)
         self._key_sample = _first_values(reduced.segments)
 
     @property
@@ -49,9 +50,9 @@ class Parts:
         total.contents = self.contents.merged(contents, same_task=same_task)
         places = map(list(contents.keys).index, self.contents.keys)
         segments = pl.DataFrame(
-            [reduced.segments.to_series(at).alias(f"{KEY}{i}") for i, at in enumerate(places)]
+            [reduced.segments.to_series(at).alias(staged_key(i)) for i, at in enumerate(places)]
         )
-        both = stacking.concat([self._pooled, reduced.tables[CELLS]], self._names)
+        both = stacking.concat([self._pooled, reduced.cells], self._names)
         total._pooled = self._pooled_and_checked(both)
         keys = stacking.concat([self._key_sample, segments], self._names)
         total._key_sample = _first_values(keys)
@@ -64,8 +65,11 @@ class Parts:
     def _pooled_and_checked(self, table: pl.DataFrame) -> pl.DataFrame:
         """Pool the cells of all segments, and apply the rules on labels and on counts to them."""
         pooled = cells.merge(table.with_columns(pl.lit(0, pl.Int64).alias(SEGMENT)))
-        reduced = Reduced(pl.DataFrame(), {CELLS: pooled})
-        read_state(self.contents.settings, frozenset(), reduced, stored=True)
+        settings, reduced = (
+            self.contents.settings,
+            Reduced(pl.DataFrame(), {CELLS: pooled}, stored=True),
+        )
+        KINDS[settings.kind].read(settings, Needs(), reduced)
         return pooled
 
 
@@ -96,10 +100,10 @@ def _merged(parts: Sequence[Reduced], names: Mapping[str, str]) -> Reduced:
     whole = Reduced(segments, {name: stacked(name) for name in shared}, broken=broken)
     if keyed and cells.distinct(segments).height == segments.height:
         return whole
-    return rolled_up(whole, segments)
+    return whole.rolled_up(segments)
 
 
-def resolve_by(by: By, stored: pl.DataFrame) -> dict[str, pl.Expr]:
+def resolve_by(by: By, stored: pl.DataFrame) -> Keys:
     """`by=` as expressions over a summary's own keys."""
     try:
         return resolve_keys(by, stored.schema)
@@ -110,23 +114,8 @@ def resolve_by(by: By, stored: pl.DataFrame) -> dict[str, pl.Expr]:
         ) from None
 
 
-def rolled_up_by(reduced: Reduced, names: Sequence[str], keys: dict[str, pl.Expr]) -> Reduced:
+def rolled_up_by(reduced: Reduced, names: Sequence[str], keys: Keys) -> Reduced:
     """Merged to the segments of `keys`, which are expressions over the present keys, `names`."""
     stored, staged = named_keys(reduced.segments, names), staged_keys(keys)
     coarse = stored.with_columns(**staged).select(list(staged)) if keys else pl.DataFrame()
-    return rolled_up(reduced, coarse)
-
-
-def rolled_up(reduced: Reduced, keys: pl.DataFrame) -> Reduced:
-    """Merged to the segments of `keys`, which has a row for each of the present segments."""
-    segments = cells.distinct(keys)
-    place = pl.lit(0, pl.Int64)
-    if keys.width:
-        place = pl.lit(pl.Series(cells.index_in(keys, segments), dtype=pl.Int64)).gather(
-            pl.col(SEGMENT)
-        )
-    tables = {
-        name: cells.merge(table.with_columns(place.alias(SEGMENT)))
-        for name, table in reduced.tables.items()
-    }
-    return Reduced(segments, tables, broken=reduced.broken)
+    return reduced.rolled_up(coarse)

@@ -7,9 +7,7 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from polars_eval.errors import EvalError, as_code, listing
-from polars_eval.inputs import labels
-
-FINEST_FIRST = ("ns", "us", "ms")
+from polars_eval.inputs.dtypes import common_dtype, is_number, is_text
 
 
 def concat(tables: Sequence[pl.DataFrame], names: Mapping[str, str]) -> pl.DataFrame:
@@ -47,28 +45,23 @@ def _has_values(column: pl.Series) -> bool:
 
 
 def _common_dtype(dtypes: Sequence[pl.DataType]) -> pl.DataType | None:
-    if len(dtypes) == 1:
-        return dtypes[0]
-    if all(map(labels.is_text, dtypes)):
-        # An Enum that has since gained classes still gives their order.
-        orders = [dtype.categories.to_list() for dtype in dtypes if isinstance(dtype, pl.Enum)]
-        for widest in orders if len(orders) == len(dtypes) else ():
-            if all(order == [label for label in widest if label in order] for order in orders):
-                return pl.Enum(widest)
-        return pl.String()
-    if all(map(labels.is_number, dtypes)):
+    """As `common_dtype`, but as close as can be to the given types, since results show it."""
+    # An Enum that has since gained classes still gives their order.
+    orders = [dtype.categories.to_list() for dtype in dtypes if isinstance(dtype, pl.Enum)]
+    for widest in orders if len(orders) == len(dtypes) else ():
+        if all(order == [label for label in widest if label in order] for order in orders):
+            return pl.Enum(widest)
+    if all(map(is_number, dtypes)):
         empties = [pl.DataFrame(schema={"value": dtype}) for dtype in dtypes]
         return pl.concat(empties, how="vertical_relaxed").dtypes[0]
-    times = [dtype for dtype in dtypes if isinstance(dtype, pl.Datetime | pl.Duration)]
-    kinds = {(type(dtype), getattr(dtype, "time_zone", None)) for dtype in times}
-    if len(times) == len(dtypes) and len(kinds) == 1:
-        return min(times, key=lambda dtype: FINEST_FIRST.index(dtype.time_unit))
-    return None
+    # Equal instants in two time zones would fall on different days.
+    zones = {getattr(dtype, "time_zone", None) for dtype in dtypes}
+    return common_dtype(dtypes) if len(zones) == 1 else None
 
 
 def _casts_exactly(column: pl.Series, dtype: pl.DataType) -> bool:
     """Whether the cast neither joins distinct values nor parts a value from its equal."""
-    if column.dtype == dtype or labels.is_text(dtype) or column.dtype == pl.Boolean:
+    if column.dtype == dtype or is_text(dtype) or column.dtype == pl.Boolean:
         return True
     cast = column.cast(dtype, strict=False)
     if column.dtype.is_float():  # Float32 0.1 widens to 0.10000000149, which is not Float64 0.1.

@@ -14,26 +14,29 @@ import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError
-from polars_eval.inputs.segments import KEY, named_keys, with_keys
+from polars_eval.inputs.segments import named_keys, staged_key, with_keys
 from polars_eval.inputs.spec import Settings
-from polars_eval.state import cells
-from polars_eval.state.cells import CELLS, SEGMENT
-from polars_eval.state.reducing import Reduced
-from polars_eval.summaries import identity, measures, sources
+from polars_eval.reduction import cells
+from polars_eval.reduction.reduced import Reduced
+from polars_eval.state.columns import CELLS, SEGMENT, keys_of
+from polars_eval.state.needs import Needs
+from polars_eval.summaries import identity, listing, measures
 from polars_eval.summaries.contents import COMPUTED_KEY, Contents
 from polars_eval.summaries.identity import Identity
-from polars_eval.summaries.sources import StorageOptions
+from polars_eval.summaries.listing import StorageOptions
 from polars_eval.writing import PathName, is_url, replacing
 
 FORMAT = 2
 METADATA_KEY = "polars_eval"
 TABLE = "polars_eval:"
+_FIELDS = {"scored": "score_classes", "scored_by_name": "classes_from_names"}
+"""The settings whose names in the header differ from those in `Settings`."""
 
 
 def write(
     path: PathName, contents: Contents, reduced: Reduced, storage_options: StorageOptions
 ) -> None:
-    ordered = {name: table.sort(cells.keys_of(table)) for name, table in reduced.tables.items()}
+    ordered = {name: table.sort(keys_of(table)) for name, table in reduced.tables.items()}
     lists = [
         cells.as_lists(table.drop(SEGMENT), table[SEGMENT].to_numpy(), reduced.size).alias(
             TABLE + name
@@ -41,10 +44,11 @@ def write(
         for name, table in ordered.items()
     ]
     table = with_keys(named_keys(reduced.segments, list(contents.keys)), pl.DataFrame(lists))
-    fields = asdict(contents)
+    fields, stored = asdict(contents), {field: name for name, field in _FIELDS.items()}
     header = {
         "format": FORMAT,
         **fields,
+        "settings": {stored.get(name, name): v for name, v in fields["settings"].items()},
         "keys": list(contents.keys),
         "key_identities": fields["keys"],
         "measures": measures.held(reduced.tables),
@@ -57,15 +61,15 @@ def write(
         return
     try:  # An object store shows an object only once its upload is complete.
         table.write_parquet(os.fspath(path), metadata=metadata, storage_options=storage_options)
-    except sources.IO_ERRORS as error:
+    except listing.IO_ERRORS as error:
         raise EvalError(
-            f"{os.fspath(path)!r} cannot be written ({sources.reason(error)}). "
+            f"{os.fspath(path)!r} cannot be written ({listing.reason(error)}). "
             "Check the URL and storage_options=."
         ) from error
 
 
 def read(path: str, storage_options: StorageOptions) -> tuple[Contents, Reduced]:
-    with sources.reading(path, KeyError, TypeError, AttributeError, JSONDecodeError):
+    with listing.reading(path, KeyError, TypeError, AttributeError, JSONDecodeError):
         # A rewrite must not pair one header with other rows. A local file is read only once.
         # Polars fetches an object's header and rows apart, so the header is compared afterwards.
         source = path if is_url(path) else Path(path).read_bytes()
@@ -96,7 +100,7 @@ def _header(path: str, metadata: dict[str, str]) -> dict[str, Any]:
 
 
 def _contents(header: dict[str, Any]) -> Contents:
-    settings = Settings(**header["settings"])
+    settings = Settings(**{_FIELDS.get(name, name): v for name, v in header["settings"].items()})
     if header["format"] == 1:
         columns = {r: identity.of_version_1_column(name) for r, name in settings.names.items()}
         keys = {
@@ -111,14 +115,15 @@ def _contents(header: dict[str, Any]) -> Contents:
 
 def _reduced(header: dict[str, Any], settings: Settings, table: pl.DataFrame) -> Reduced:
     keys = header["keys"]
-    segments = pl.DataFrame([table[key].alias(f"{KEY}{index}") for index, key in enumerate(keys)])
+    segments = pl.DataFrame([table[key].alias(staged_key(index)) for index, key in enumerate(keys)])
     tables = {name.removeprefix(TABLE): _cells(table[name]) for name in table.columns[len(keys) :]}
     listed = measures.held(tables) if header["format"] == 1 else header["measures"]
     tables = {
-        name: tables[name].select(*cells.keys_of(tables[name]), *measures.mergeable(names))
+        name: measures.mergeable(tables[name].select(*keys_of(tables[name]), *names))
         for name, names in listed.items()
     }
-    tables[CELLS].select(measures.always_held(settings))  # A file without these is damaged.
+    # A file that lacks the measures that every result needs is damaged, and fails here.
+    tables[CELLS].select(measures.wanted(settings, Needs())[CELLS])
     return Reduced(segments, tables, broken=header["broken"])
 
 

@@ -1,1 +1,1 @@
-"""The three tasks and their verbs, on frames and as expressions."""
+"""The public classes. Each joins the verbs to one source, and holds their docstrings."""

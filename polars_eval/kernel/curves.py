@@ -1,0 +1,102 @@
+"""Cumulative counts at every distinct score: the points behind sweeps, curves and lift."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from polars_eval.kernel.arrays import Array, group_of, running_sum
+from polars_eval.kernel.sorting import Block
+
+
+@dataclass
+class Curve:
+    """Points by segment and then by descending score. Each counts the rows at or above its score.
+
+    `tp` and `fp` are the summed weights of the positives and of the negatives, `n` is the number
+    of rows, and `row` is the number of one row that has the point's score.
+    """
+
+    segment: Array
+    row: Array
+    tp: Array
+    fp: Array
+    n: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence[Curve]) -> Curve:
+        return cls(
+            *(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(cls))
+        )
+
+    def take(self, at: Array) -> Curve:
+        return Curve(*(getattr(self, f.name).take(at) for f in fields(self)))
+
+    @cached_property
+    def bounds(self) -> Array:
+        """Where each segment that has points starts, followed by where the last one ends."""
+        if not len(self.segment):
+            return np.zeros(1, np.int64)
+        span = int(self.segment[-1] - self.segment[0]) + 1
+        return np.unique(np.searchsorted(self.segment, self.segment[0] + np.arange(span + 1)))
+
+    def at_end(self, values: Array) -> Array:
+        """For each point, the entry of `values` at the last point of its segment."""
+        return np.repeat(values[self.bounds[1:] - 1], np.diff(self.bounds))
+
+    def increase(self, values: Array) -> Array:
+        """For each point, how much a cumulative count has grown since the point before."""
+        grown = np.diff(values, prepend=values.dtype.type(0))
+        grown[self.bounds[:-1]] = values[self.bounds[:-1]]
+        return grown
+
+
+Choice: TypeAlias = Callable[[Curve], Array]
+"""From the points of one block to a mask of those to keep."""
+
+
+def points_in(
+    block: Block, weight: Array | None, count: Array | None
+) -> tuple[Curve, Array | None]:
+    """The block's points as if no rows came before it, and a mask of those that have any weight."""
+    row, ties, bounds = block.row, block.tie_bounds, block.segment_bounds
+    last = slice(None) if block.tied is None else ties[1:] - 1
+    segment = group_of(np.searchsorted(ties, bounds)) + block.segments.start
+    n = running_sum(np.ones(len(row), np.int64) if count is None else count.take(row), bounds)[last]
+    if weight is None:
+        tp = running_sum(block.positive.astype(np.int64), bounds)[last]
+        return Curve(segment, row[last], tp, n - tp, n), None
+    own = weight.take(row)
+    positive = own * block.positive
+    tp, fp = (running_sum(values, bounds)[last] for values in (positive, own - positive))
+    level = own if block.tied is None else np.add.reduceat(own, ties[:-1])
+    return Curve(segment, row[last], tp, fp, n), level > 0
+
+
+def chosen_points(
+    blocks: Iterable[tuple[Curve, Array | None]], choose: Choice | None
+) -> Iterator[Curve]:
+    """Continue each block's counts from the block before, and keep the points that are chosen.
+
+    A score whose rows all weigh nothing is no point. The first and the last point that a segment
+    has in a block are always kept, so `choose` need not look beyond the block.
+    """
+    before = None
+    for points, weighted in blocks:
+        if before is not None and before.segment[0] == points.segment[0]:
+            own = slice(0, points.bounds[1])
+            points.tp[own] += before.tp
+            points.fp[own] += before.fp
+            points.n[own] += before.n
+        before = points.take(np.array([-1]))
+        if weighted is not None and not weighted.all():
+            points = points.take(np.flatnonzero(weighted))
+        if choose is not None and len(points.row):
+            keep = choose(points)
+            keep[points.bounds[:-1]] = keep[points.bounds[1:] - 1] = True
+            points = points.take(np.flatnonzero(keep))
+        yield points

@@ -1,0 +1,1 @@
+"""The verbs apart from any data. Each says what it needs, and makes a table from states."""

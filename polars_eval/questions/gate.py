@@ -1,0 +1,164 @@
+"""The gate: conditions on metrics that every segment must meet."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from functools import wraps
+from itertools import permutations
+from typing import ParamSpec
+
+import numpy as np
+import polars as pl
+
+from polars_eval.errors import CheckFailed, EvalError
+from polars_eval.inference import variances
+from polars_eval.inference.intervals import CI
+from polars_eval.inputs import arguments
+from polars_eval.inputs.segments import with_keys
+from polars_eval.inputs.spec import Settings
+from polars_eval.kernel.arrays import Array
+from polars_eval.metrics import formulas
+from polars_eval.metrics.counts import ROW_COUNTS
+from polars_eval.metrics.evaluation import Evaluator
+from polars_eval.questions import request
+from polars_eval.questions.metrics import MetricColumns
+from polars_eval.questions.question import Answer, SegmentQuestion, Slice
+from polars_eval.state.base import State
+from polars_eval.state.columns import UNSCORED
+from polars_eval.state.needs import Needs
+
+_COMPANION = re.compile(
+    r"_(low|high)$|(?:(?<=roc_auc)|(?<=gini)|(?<=_macro)|(?<=_weighted))_error$"
+)
+
+Arguments = ParamSpec("Arguments")
+
+
+def message_first(check: Callable[Arguments, pl.DataFrame]) -> Callable[Arguments, pl.DataFrame]:
+    """Raise a failure without this package's frames, which pytest would print above its message."""
+
+    @wraps(check)
+    def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> pl.DataFrame:
+        __tracebackhide__ = True
+        try:
+            return check(*args, **kwargs)
+        except CheckFailed as failed:
+            raise failed.with_traceback(None) from None
+
+    return checked
+
+
+class Gate(SegmentQuestion):
+    def __init__(
+        self,
+        settings: Settings,
+        conditions: Iterable[pl.Expr | Iterable[pl.Expr]],
+        min_n: int,
+        ci: CI | None,
+    ) -> None:
+        self.conditions = [
+            part for given in arguments.flatten(conditions) for part in _split(given)
+        ]
+        if not self.conditions:
+            raise EvalError('check needs a condition, as in check(pl.col("recall") >= 0.8).')
+        self.min_n = arguments.integer("min_n", min_n, 0)
+        self.named = [formulas.names_in(condition) for condition in self.conditions]
+        names = [name for named in self.named for name in named]
+        if ci is None and (ends := [name for name in names if name.endswith(("_low", "_high"))]):
+            raise EvalError(f"{ends[0]!r} is the end of an interval. Pass ci=0.95 to check.")
+        self.by_name = {m.name: m for m in request.resolve(settings, map(_metric_of, names))}
+        self.columns = MetricColumns(ROW_COUNTS.values(), list(self.by_name.values()), ci)
+        self.evaluators = [
+            Evaluator(formulas.condition("check", condition), self.columns.metrics, settings)
+            for condition in self.conditions
+        ]
+        self.guards_predictions = "n_missing" not in names
+        needs = self.columns.needs | Needs(unscored=True)
+        super().__init__("check", needs, self._answer, self.columns.metrics)
+
+    def result(self, slices: Iterable[Slice]) -> pl.DataFrame:
+        slices = list(slices)
+        self._slicings = len(slices)
+        return super().result(slices)
+
+    def _answer(self, state: State) -> Answer:
+        """The metrics, and in a last column what else it takes to judge them."""
+        large = {str(i): self._large_enough(named, state) for i, named in enumerate(self.named)}
+        facts = pl.DataFrame({"unscored": state.sum(UNSCORED), **large}).to_struct("")
+        return Answer(None, pl.DataFrame([*self.columns.of(state), facts]))
+
+    def conclude(self, keys: pl.DataFrame, table: pl.DataFrame, is_overall: Array) -> pl.DataFrame:
+        values, facts = table[:, :-1], table[:, -1].struct.unnest()
+        if absent := [name for named in self.named for name in named if name not in values]:
+            raise EvalError(f"check has no {absent[0]!r} here. Name any of {values.columns}.")
+        table = with_keys(keys, values)
+        checked, failed = np.zeros((2, table.height), bool)
+        problems = []
+        for index, condition in enumerate(self.conditions):
+            large, text = facts[str(index)].to_numpy(), _text_of(condition)
+            met = self.evaluators[index].evaluate(values.filter(large))
+            wrong = np.flatnonzero(large)[~met.fill_null(False).to_numpy()]
+            checked |= large
+            failed[wrong] = True
+            if not values["n"].sum():
+                problems.append(
+                    f"{text} has no segment to check: no row has both a label and a prediction."
+                )
+            elif not large.any():
+                problems.append(
+                    f"{text} has no segment to check: all are below min_n={self.min_n}. "
+                    "Lower it, or use larger segments."
+                )
+            elif len(wrong):
+                undefined = f" ({met.null_count()} undefined)" if met.has_nulls() else ""
+                problems.append(
+                    f"{text} fails in {len(wrong)} of {large.sum()} segments{undefined}."
+                )
+        unscored = facts["unscored"].to_numpy()
+        if self.guards_predictions and unscored.any():
+            failed |= unscored > 0
+            # Every slicing holds each row once, so the rows are counted once for each slicing.
+            problems.append(
+                f"{unscored.sum() // self._slicings} rows have a label but no prediction. To allow "
+                'some, add a condition such as pl.col("n_missing") <= 0.01 * pl.col("n").'
+            )
+        if problems:
+            failures = table.filter(failed)
+            with pl.Config(
+                tbl_rows=20, tbl_cols=-1, tbl_hide_dataframe_shape=True, fmt_str_lengths=60
+            ):
+                shown = f"\n{failures}" if failures.height else ""
+            raise CheckFailed("\n".join(["Check failed.", *problems]) + shown, failures)
+        return table.filter(checked)
+
+    def _large_enough(self, named: list[str], state: State) -> Array:
+        """A condition skips a segment by the denominators of the metrics that it names."""
+        metrics = [self.by_name[_metric_of(name)] for name in named]
+        return np.asarray(
+            np.min([variances.rows_in(m, state) for m in metrics], axis=0) >= self.min_n
+        )
+
+
+def _split(condition: pl.Expr) -> list[pl.Expr]:
+    """`a & b` as two conditions, so that a segment too small for one is still held to the other."""
+    formulas.condition("check", condition)
+    sides = condition.meta.undo_aliases().meta.pop()
+    for left, right in permutations(sides) if len(sides) == 2 else ():
+        if (left & right).meta.eq(condition.meta.undo_aliases()) and all(
+            s.meta.root_names() for s in sides
+        ):
+            return _split(left) + _split(right)
+    return [condition]
+
+
+def _text_of(condition: pl.Expr) -> str:
+    """`recall >= 0.8`, where Polars prints `[(col("recall")) >= (dyn float: 0.8)]`."""
+    text = re.sub(r'col\("(.*?)"\)|dyn \w+: ', r"\1", str(condition))
+    text = re.sub(r"(?<!\w)\(([\w.-]+)\)", r"\1", text)
+    return re.sub(r"^\[(.*)\]$", r"\1", text).replace("([", "(").replace("])", ")")
+
+
+def _metric_of(name: str) -> str:
+    """The metric that a column such as `recall_low` or `roc_auc_error` belongs to."""
+    return _COMPANION.sub("", name)

@@ -1,0 +1,82 @@
+"""Confusion counts at many thresholds: the sweep, and the ROC and PR curves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from polars_eval.errors import EvalError, listing
+from polars_eval.inputs.spec import Settings
+from polars_eval.inputs.thresholds import Grid, Thresholds
+from polars_eval.kinds import BINARY
+from polars_eval.metrics.counts import COUNTS, FPR, PRECISION, RECALL
+from polars_eval.metrics.metric import Metric
+from polars_eval.questions import request
+from polars_eval.questions.question import Answer, SegmentQuestion, for_each_score
+from polars_eval.questions.request import Asked
+from polars_eval.state.needs import PROBABILITIES, RANKING, Needs
+from polars_eval.state.problems import BinaryProblem
+from polars_eval.state.sweep import Sweep
+
+
+def count_metrics(
+    settings: Settings, verb: str, asked: Iterable[Asked], default: Sequence[str]
+) -> list[Metric[Any]]:
+    settings.require_scores(verb)
+    metrics = request.resolve(settings, asked, default, kind=BINARY)
+    parts = [part for metric in metrics for part in metric.named]
+    if others := [part.name for part in parts if not part.needs.only_counts]:
+        raise EvalError(
+            f"{verb} takes metrics of tp, fp, fn and tn, but {listing(others)} does not depend "
+            "on a threshold. Ask for it with .metrics(...)."
+        )
+    if any(metric.name == "threshold" for metric in metrics):
+        raise request.name_clash("threshold")
+    return metrics
+
+
+def sweep_needs(grid: Grid | None) -> Needs:
+    if grid is None:
+        return RANKING
+    return Needs(grid=grid) | (PROBABILITIES if grid.spans_probabilities else Needs())
+
+
+def sweep_table(sweep: Sweep, metrics: Iterable[Metric[Any]]) -> pl.DataFrame:
+    threshold = pl.Series("threshold", sweep.threshold, pl.Float64, nan_to_null=True)
+    return pl.DataFrame([threshold, *(metric.column(sweep) for metric in metrics)])
+
+
+def threshold_sweep(
+    settings: Settings, asked: Iterable[Asked], thresholds: Thresholds | None
+) -> SegmentQuestion:
+    default = ["accuracy", "precision", "recall", "specificity", "f1"]
+    metrics = request.beside(COUNTS, count_metrics(settings, "threshold_sweep", asked, default))
+    grid = None if thresholds is None else Grid.of(thresholds)
+
+    def answer(problem: BinaryProblem) -> Answer:
+        sweep = Sweep.at_scores(problem) if grid is None else Sweep.at_grid(problem, grid)
+        sweep = sweep.ascending()
+        return Answer(sweep.segment, sweep_table(sweep, metrics))
+
+    return SegmentQuestion("threshold_sweep", sweep_needs(grid), for_each_score(answer))
+
+
+def roc_curve(settings: Settings) -> SegmentQuestion:
+    def answer(problem: BinaryProblem) -> Answer:
+        sweep = Sweep.at_scores(problem).with_origin(problem, np.nan)
+        return Answer(sweep.segment, sweep_table(sweep, [FPR, RECALL]).rename({"recall": "tpr"}))
+
+    settings.require_scores("roc_curve")
+    return SegmentQuestion("roc_curve", RANKING, for_each_score(answer))
+
+
+def pr_curve(settings: Settings) -> SegmentQuestion:
+    def answer(problem: BinaryProblem) -> Answer:
+        sweep = Sweep.at_scores(problem)
+        return Answer(sweep.segment, sweep_table(sweep, [RECALL, PRECISION]))
+
+    settings.require_scores("pr_curve")
+    return SegmentQuestion("pr_curve", RANKING, for_each_score(answer))

@@ -1,0 +1,98 @@
+"""Keys that are small integers underneath, packed into one number.
+
+One narrow key groups nearly twice as fast as several, and indexes an array with no hashing.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from polars_eval.kernel.arrays import Array
+from polars_eval.kernel.threads import in_threads
+
+CODE = "code"
+
+
+def is_countable(dtype: pl.DataType) -> bool:
+    return dtype.is_integer() or isinstance(dtype, pl.Boolean | pl.Enum | pl.Date)
+
+
+def tally(codes: pl.Series, span: int) -> tuple[Array, Array]:
+    """The codes that occur, and how often."""
+    step = max(1 << 18, 4 * span)
+    parts = [codes.slice(start, step).to_numpy() for start in range(0, len(codes), step)]
+    counts = sum(
+        in_threads(lambda part: np.bincount(part, minlength=span), parts), np.zeros(span, np.int64)
+    )
+    found = np.flatnonzero(counts)
+    return found, counts[found]
+
+
+@dataclass(frozen=True)
+class _Digit:
+    name: str
+    dtype: pl.DataType
+    low: int
+    values: int
+    has_null: bool
+
+    @property
+    def base(self) -> int:
+        return self.values + self.has_null
+
+    def decode(self, place: Array) -> pl.Series:
+        values = pl.Series(self.name, place + self.low)
+        if self.has_null:
+            values.scatter(np.flatnonzero(place == self.values), None)
+        if isinstance(self.dtype, pl.Enum):
+            return self.dtype.categories.cast(self.dtype).gather(values).alias(self.name)
+        return values.cast(self.dtype)
+
+
+@dataclass(frozen=True)
+class Code:
+    """A number below `span` that rises with the keys, nulls last."""
+
+    digits: list[_Digit]
+    span: int
+
+    @classmethod
+    def of(cls, keys: pl.DataFrame, most: int) -> Code | None:
+        """None unless these keys fit in a span of `most`."""
+        if not all(map(is_countable, keys.dtypes)):
+            return None
+        digits = []
+        for column in keys:
+            physical = column.to_physical()
+            ends: tuple[Any, Any] = (physical.min() or 0, physical.max() or 0)
+            low, high = map(int, ends)
+            if max(-low, high) >= 1 << 62:
+                return None
+            digits.append(
+                _Digit(column.name, column.dtype, low, high - low + 1, column.has_nulls())
+            )
+        span = math.prod(digit.base for digit in digits)
+        return cls(digits, span) if span <= most else None
+
+    @property
+    def expr(self) -> pl.Expr:
+        bits = 8 if self.span < 1 << 8 else 16 if self.span < 1 << 16 else 32
+        dtype = {8: pl.UInt8, 16: pl.UInt16, 32: pl.UInt32}[bits]
+        code = None
+        for digit in self.digits:
+            # Narrowing first is much faster, and wrapping twice gives the true difference.
+            own = pl.col(digit.name).to_physical().cast(dtype, wrap_numerical=True)
+            own = own - pl.lit(digit.low % (1 << bits), dtype) if digit.low else own
+            own = own.fill_null(pl.lit(digit.values, dtype)) if digit.has_null else own
+            code = own if code is None else code * pl.lit(digit.base, dtype) + own
+        assert code is not None
+        return code.alias(CODE)
+
+    def decode(self, codes: Array) -> list[pl.Series]:
+        places = np.unravel_index(codes, [digit.base for digit in self.digits])
+        return [digit.decode(place) for digit, place in zip(self.digits, places, strict=True)]

@@ -1,0 +1,190 @@
+"""From a task's rows and a result's needs to a plan: what to group by, to add up and to keep."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import mul
+from typing import Any
+
+import polars as pl
+
+from polars_eval.inputs.thresholds import edges_met
+from polars_eval.reduction.cells import LENGTH
+from polars_eval.rows.base import LabelledScore, Rows
+from polars_eval.state import columns, moments
+from polars_eval.state.columns import (
+    ACTIVE,
+    ACTUAL,
+    CELLS,
+    CLUSTER,
+    ROWS,
+    SQUARED_WEIGHT,
+    WEIGHT,
+    Measure,
+    N,
+    aggregate,
+)
+from polars_eval.state.needs import Needs
+
+
+@dataclass
+class Table:
+    """One `group_by` of the rows: its keys after the segment's, and its measures."""
+
+    keys: dict[str, pl.Expr]
+    measures: list[pl.Expr]
+
+
+@dataclass
+class Plan:
+    """How one model's rows are reduced. It starts with the measures that all kinds of task have."""
+
+    rows: Rows
+    needs: Needs
+    kept: dict[str, pl.Expr] = field(default_factory=dict)
+    """The columns that are held in memory for every complete row."""
+    values: dict[str, pl.Expr] = field(default_factory=dict)
+    """The numbers that, with the keys, decide all that a row adds to any measure."""
+    flags: dict[str, pl.Expr] = field(default_factory=dict)
+    """A Boolean form of each key that the label rules allow only two values for."""
+    anchored: dict[str, pl.Expr] = field(default_factory=dict)
+    """For each working column that holds an anchor of moments, the values that it is taken from."""
+    check_early: Callable[[pl.DataFrame], None] | None = None
+    """Applies the label rules to the cells of the first rows. So an ID column passed as a label
+    fails at once, and does not first make a cell of every row."""
+
+    def __post_init__(self) -> None:
+        rows = self.rows
+        self.guards = rows.guards(self.needs.rules)
+        self.cells = Table({}, [_all_rows(rows), *self.amounts().values()])
+        self.tables = {CELLS: self.cells}
+        if self.needs.unscored:
+            self.cells.measures.append(_count(rows, rows.unscored).alias(columns.UNSCORED))
+        for peak in self.needs.peaks:
+            largest = aggregate(columns.largest(peak.name), rows.if_active(peak.value(rows)))
+            self.cells.measures.append(largest)
+        self.kept |= {each.name: each.value(rows) for each in self.needs.kept}
+
+    def amounts(self, among: pl.Expr | None = None) -> dict[Measure, pl.Expr]:
+        """How many complete rows there are and what they weigh, `among` those that qualify."""
+        rows = self.rows
+        if rows.all_active and among is None:
+            return {N: _all_rows(rows).alias(N)}
+        complete, active = rows.complete, rows.active
+        if among is not None:
+            complete, active = complete & among, active & among
+        measures = {N: _count(rows, complete).alias(N)}
+        if rows.sampling_weight is not None:
+            weight = pl.when(active).then(rows.weight)
+            measures[ACTIVE] = _count(rows, active).alias(ACTIVE)
+            measures[WEIGHT] = aggregate(WEIGHT, weight)
+            measures[SQUARED_WEIGHT] = aggregate(SQUARED_WEIGHT, weight * rows.sampling_weight)
+        return measures
+
+    def weighted_sum(self, measure: Measure, value: pl.Expr) -> pl.Expr:
+        weight = self.rows.weight
+        return aggregate(measure, self.rows.if_active(value if weight is None else value * weight))
+
+    def add_losses(self, source: Callable[[Any], Any] = lambda rows: rows) -> None:
+        """Sum the losses that are needed. `source` gives what they read, from a model's rows."""
+        measures, own = self.cells.measures, source(self.rows) if self.needs.losses else None
+        for loss in self.needs.losses:
+            measures.append(self.weighted_sum(columns.total(loss.name), loss.value(own)))
+        for loss in self.needs.changes:
+            for index, rival in enumerate(self.rows.rivals):
+                change = loss.value(source(rival)) - loss.value(own)
+                for power, value in (1, change), (2, change * change):
+                    name = columns.change_total(loss.name, index, power)
+                    measures.append(self.weighted_sum(name, value))
+
+    def add_moments(self, variables: Mapping[str, pl.Expr]) -> None:
+        """Sum the powers of these variables, by their letters, about an anchor for each."""
+        rows, wanted = self.rows, moments.factors(self.needs.moments)
+        offsets = {}
+        for letter in (letters for letters in wanted if len(letters) == 1):
+            values = rows.if_active(variables[letter])
+            (anchor,) = rows.stage(**{f"anchor {letter}": self.anchor(values, [])})
+            self.anchored[anchor.meta.output_name()] = values
+            self.cells.measures.append(aggregate(columns.anchor(letter), anchor))
+            offsets[letter] = variables[letter] - anchor
+        for letters in wanted:
+            power = reduce(mul, (offsets[letter] for letter in letters))
+            self.cells.measures.append(self.weighted_sum(columns.power_sum(letters), power))
+
+    def anchor(self, values: pl.Expr, keys: list[str]) -> pl.Expr:
+        weight = self.rows.weight
+        return moments.anchor(values, None if weight is None else self.rows.if_active(weight), keys)
+
+    def add_score(self, column: LabelledScore, index: int) -> None:
+        """Keep, count and bin one of the task's scores, as far as that is needed."""
+        needs, score = self.needs, self.rows.if_active(column.score.cast(pl.Float64))
+        self.values[columns.kept_score(index)] = column.sortable
+        if needs.ranking:
+            self.kept[columns.kept_score(index)] = column.sortable
+        for loss in needs.class_losses:
+            name = columns.class_total(loss.name, index)
+            self.cells.measures.append(self.weighted_sum(name, loss.value(column)))
+        if needs.grid is not None:
+            measures = list(self.amounts().values())
+            if needs.grid_scores:
+                measures.append(self.weighted_sum(columns.SCORE_SUM, column.probability))
+                measures.append(aggregate(columns.HIGHEST_SCORE, score))
+            met = edges_met(column.score, column.dtype, needs.grid.edges)
+            keys = {ACTUAL: column.positive, columns.GRID: met}
+            self.tables[columns.grid_table(index)] = Table(keys, measures)
+        if needs.bin_bits is not None:
+            weight = WEIGHT if self.rows.settings.weighted else N
+            measures = [
+                self.amounts(column.positive)[weight].alias(columns.POSITIVES),
+                self.amounts(~column.positive)[weight].alias(columns.NEGATIVES),
+                aggregate(columns.LOWEST_SCORE, score),
+                aggregate(columns.HIGHEST_SCORE, score),
+            ]
+            keys = {columns.EDGE: _bin_edge(score, needs.bin_bits)}
+            self.tables[columns.bins_table(index)] = Table(keys, measures)
+
+    def finish(self) -> None:
+        """Add what follows from the kind's own part of the plan."""
+        rows = self.rows
+        if self.needs.cluster is not None:
+            self.cells.keys[CLUSTER] = pl.col(CLUSTER)
+            self.guards.append(rows.cluster_guard(pl.col(CLUSTER)))
+        if self.needs.distinct_rows:
+            for name, value in self.values.items():
+                self.cells.keys[columns.value_key(name)] = rows.if_active(value)
+        if self.kept and rows.weight is not None:
+            self.kept[columns.ROW_WEIGHT] = rows.weight if rows.settings.weighted else rows.repeats
+            if rows.count is not None:
+                self.kept[columns.ROW_COUNT] = rows.repeats
+
+
+def _all_rows(rows: Rows) -> pl.Expr:
+    return (LENGTH if rows.count is None else _count(rows, rows.complete.is_not_null())).alias(ROWS)
+
+
+def _count(rows: Rows, chosen: pl.Expr) -> pl.Expr:
+    if rows.count is None:  # In the in-memory engine, this is twice as fast as summing Booleans.
+        return pl.when(chosen).then(chosen).count().cast(pl.Int64)
+    return pl.when(chosen).then(rows.repeats).sum()
+
+
+def _bin_edge(score: pl.Expr, bits: int) -> pl.Expr:
+    """The score cut to its sign, exponent and first `bits` mantissa bits, which keeps its order.
+
+    Probabilities from 0.5 up are cut by their distance from 1, where they crowd. Scores from 64 up
+    are points on a scale that spans few doublings, such as 300 to 850, so they keep 3 more bits.
+    """
+
+    def cut(values: pl.Expr, kept: int) -> pl.Expr:
+        mask = pl.lit(-1 << max(52 - kept, 0), pl.Int64)
+        return (values.reinterpret(dtype=pl.Int64) & mask).reinterpret(dtype=pl.Float64)
+
+    return (
+        pl.when(score.is_between(0.5, 1.0))
+        .then(1.0 - cut(1.0 - score, bits))
+        .when(score.abs() >= 64)
+        .then(cut(score, bits + 3))
+        .otherwise(cut(score, bits))
+    )

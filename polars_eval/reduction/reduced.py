@@ -1,0 +1,97 @@
+"""Reduced rows, and the two ways to make them smaller: rolling up, and merging as they pile up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Generic, TypeVar
+
+import numpy as np
+import polars as pl
+
+from polars_eval.kernel.arrays import Array
+from polars_eval.reduction import cells
+from polars_eval.state.columns import CELLS, SEGMENT
+
+Part = TypeVar("Part")
+
+
+@dataclass
+class Reduced:
+    """One model's reduced rows. Its tables and kept rows number the rows of `segments`."""
+
+    segments: pl.DataFrame
+    """The keys of each segment, under their staged names. With no column, all rows are one."""
+    tables: dict[str, pl.DataFrame]
+    kept: dict[str, Array] = field(default_factory=dict)
+    broken: dict[str, str] = field(default_factory=dict)
+    """The error of each rule that the rows break, for a later question that depends on it."""
+    separate: bool = False
+    """Whether each segment counts as the whole data, as a group does for an expression."""
+    stored: bool = False
+    """Whether these are a summary's. Its labels were accepted when its rows were read, and it must
+    stay readable when the rules on a single label grow stricter."""
+
+    @property
+    def size(self) -> int:
+        return self.segments.height if self.segments.width else 1
+
+    @property
+    def cells(self) -> pl.DataFrame:
+        return self.tables[CELLS]
+
+    def rolled_up(self, keys: pl.DataFrame) -> Reduced:
+        """Merge to coarser segments. `keys` has their keys, in a row for each present segment."""
+        segments = cells.distinct(keys)
+        places = cells.index_in(keys, segments) if keys.width else np.zeros(self.size, np.uint8)
+        moved = self._renumbered(segments, places)
+        return replace(moved, tables={n: cells.merge(table) for n, table in moved.tables.items()})
+
+    def only(self, chosen: Array) -> Reduced:
+        """Keep the segments that a mask chooses."""
+        if chosen.all():
+            return self
+        tables = {n: t.filter(chosen[t[SEGMENT].to_numpy()]) for n, t in self.tables.items()}
+        rows = np.flatnonzero(chosen.take(self.kept[SEGMENT])) if self.kept else np.arange(0)
+        kept = {name: values.take(rows) for name, values in self.kept.items()}
+        places = (np.cumsum(chosen) - chosen).astype(np.min_scalar_type(self.size))
+        fewer = replace(self, tables=tables, kept=kept)
+        return fewer._renumbered(self.segments.filter(chosen), places)
+
+    def _renumbered(self, segments: pl.DataFrame, places: Array) -> Reduced:
+        tables = {
+            name: table.with_columns(
+                pl.Series(SEGMENT, places[table[SEGMENT].to_numpy()], pl.Int64)
+            )
+            for name, table in self.tables.items()
+        }
+        kept = {name: values for name, values in self.kept.items() if name != SEGMENT}
+        if SEGMENT in self.kept and segments.width:
+            kept[SEGMENT] = places.take(self.kept[SEGMENT])
+        return replace(self, segments=segments, tables=tables, kept=kept)
+
+
+class Pile(Generic[Part]):
+    """Parts that are merged whenever their cells have doubled: flat memory in linear time.
+
+    A `copy` of a pile can be added to without changing the original.
+    """
+
+    def __init__(
+        self, merge: Callable[[Sequence[Part]], Part], size: Callable[[Part], int]
+    ) -> None:
+        self.merge, self.size = merge, size
+        self.parts: tuple[Part, ...] = ()
+        self.waiting = 0
+
+    def add(self, part: Part) -> None:
+        if self.parts:  # Even an empty part takes about as much memory as 500 cells.
+            self.waiting += max(self.size(part), 500)
+        self.parts += (part,)
+        if self.waiting > max(self.size(self.parts[0]), 100_000):
+            self.merged()
+
+    def merged(self) -> Part:
+        if len(parts := self.parts) > 1:
+            self.parts, self.waiting = (self.merge(parts),), 0
+        return self.parts[0]

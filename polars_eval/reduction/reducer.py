@@ -1,0 +1,201 @@
+"""The one pass over the rows: batches in, merged cells and kept columns out."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from polars_eval.errors import EvalError
+from polars_eval.kernel.arrays import Array
+from polars_eval.reduction import cells
+from polars_eval.reduction.plans import Plan, Table
+from polars_eval.reduction.reduced import Pile, Reduced
+from polars_eval.rows.base import Guard, Rule
+from polars_eval.state import moments
+from polars_eval.state.columns import CELLS, SEGMENT
+
+BATCH_VALUES = 1 << 22
+"""Values read from a lazy source at a time. A single streaming `group_by` is not bounded in memory
+once it has many cells, so batches are reduced one by one and merged."""
+EARLY_ROWS = 10_000
+"""How many rows of a long frame `Plan.check_early` sees."""
+
+
+def reduce(
+    batches: Iterable[pl.DataFrame],
+    planned: Callable[[bool], Sequence[Plan]],
+    slicings: Sequence[list[str]],
+    fatal: Container[Rule],
+    groups: pl.DataFrame | None = None,
+) -> list[list[Reduced]]:
+    """Carry out every model's plan for every slicing, in one scan. The result is by slicing.
+
+    `planned` gives the plans, given whether all of a batch's values are finite. A slicing is a list
+    of key columns. Breaking one of the `fatal` rules is an error, and breaking another is noted.
+    `groups` lists the segments beforehand, as some groups of an expression may have no rows.
+    """
+    keys = {key for slicing in slicings for key in slicing}
+    reducers: list[_Reducer] = []
+    for batch in batches:
+        plans = planned(all(_is_finite(column) for column in batch if column.name not in keys))
+        rows, stages = batch.lazy(), plans[0].rows.batch.stages
+        for stage in stages:
+            rows = rows.with_columns(**stage)
+        if stages and any(plan.kept or plan.cells.keys for plan in plans):  # They are read twice.
+            rows = rows.collect(engine=cells.engine_for(batch)).lazy()
+        reducers = reducers or [_Reducer(slicings, fatal, groups) for _ in plans]
+        for reducer, plan in zip(reducers, plans, strict=True):
+            reducer.add(plan, batch, rows)
+    by_model = [reducer.finish() for reducer in reducers]
+    return [list(models) for models in zip(*by_model, strict=True)]
+
+
+def _is_finite(column: pl.Series) -> bool:
+    if column.has_nulls():
+        return False
+    if isinstance(column.dtype, pl.Struct):
+        return all(map(_is_finite, column.struct.unnest()))
+    if column.dtype.is_nested():
+        return _is_finite(column.explode(empty_as_null=True))
+    return not column.dtype.is_float() or math.isfinite(column.sum())
+
+
+def witnesses(guards: Sequence[Guard]) -> list[pl.Expr]:
+    """For each guard, an aggregate that is an offending value, or null if there is none."""
+    found = (guard.witness if guard.aggregated else guard.witness.max() for guard in guards)
+    return [witness.alias(f"witness {index}") for index, witness in enumerate(found)]
+
+
+def broken_guards(guards: Sequence[Guard], table: pl.DataFrame) -> Iterator[tuple[Guard, str]]:
+    """Each guard that has a witness in `table`, with its message."""
+    for index, guard in enumerate(guards):
+        found = table[f"witness {index}"]
+        if found.null_count() < len(found):
+            yield guard, guard.message(found.max())
+
+
+def in_batches(source: pl.DataFrame | pl.LazyFrame, values: int) -> Iterator[pl.DataFrame]:
+    """At least one batch, so that an empty source still gives typed, empty tables.
+
+    A row has at least so many `values`, even where they are packed into one column.
+    """
+    if isinstance(source, pl.DataFrame):
+        yield source
+        return
+    schema = source.collect_schema()
+    size, empty = max(BATCH_VALUES // max(len(schema), values), 1 << 15), True
+    for batch in source.collect_batches(chunk_size=size, maintain_order=False, engine="streaming"):
+        empty = False
+        yield batch
+    if empty:
+        yield pl.DataFrame(schema=schema)
+
+
+class _Reducer:
+    """Reduces one model's batches. Its slicings share the checks and the kept columns."""
+
+    def __init__(
+        self, slicings: Sequence[list[str]], fatal: Container[Rule], groups: pl.DataFrame | None
+    ) -> None:
+        self.slicings = [_Slicing(keys, groups) for keys in slicings]
+        self.keys = list(dict.fromkeys(key for keys in slicings for key in keys))
+        self.fatal = fatal
+        self.broken: dict[str, str] = {}
+        self.kept: dict[str, Array] = {}
+        # Labels that clash across the groups of an expression may be sound in each group.
+        self.checks_early = groups is None
+
+    def add(self, plan: Plan, batch: pl.DataFrame, rows: pl.LazyFrame) -> None:
+        if plan.guards:
+            found = cells.selected(rows.select(witnesses(plan.guards)), batch)
+            for guard, message in broken_guards(plan.guards, found):
+                if guard.rule is None or guard.rule in self.fatal:
+                    raise EvalError(message)
+                self.broken[guard.rule] = message
+        if self.checks_early and plan.check_early and batch.height > 100 * EARLY_ROWS:
+            first = rows.head(EARLY_ROWS)
+            plan.check_early(
+                cells.grouped(first, plan.cells.keys, plan.cells.measures, "in-memory")
+            )
+        self.checks_early, kept = False, None
+        if plan.kept:
+            complete = rows if plan.rows.all_finite else rows.filter(plan.rows.complete)
+            kept = complete.select(*self.keys, **plan.kept).collect(engine="in-memory")
+            for name in plan.kept:
+                self._keep(name, kept[name].to_numpy())
+        for slicing in self.slicings:
+            slicing.add(plan, rows, cells.engine_for(batch), kept)
+
+    def _keep(self, name: str, values: Array) -> None:
+        """Append by growing in place: concatenating at the end would hold every row twice."""
+        if name not in self.kept:
+            self.kept[name] = values
+            return
+        held = self.kept[name]
+        if not held.flags.owndata or not held.flags.writeable:
+            held = self.kept[name] = held.copy()
+        start = len(held)
+        held.resize(start + len(values), refcheck=False)
+        held[start:] = values
+
+    def finish(self) -> list[Reduced]:
+        return [slicing.finish(self.kept, self.broken) for slicing in self.slicings]
+
+
+class _Slicing:
+    """The cells of one model under one list of keys, and the segment of each kept row."""
+
+    def __init__(self, keys: list[str], groups: pl.DataFrame | None) -> None:
+        self.keys, self.groups = keys, groups
+        self.piles: dict[str, Pile[pl.DataFrame]] = defaultdict(
+            lambda: Pile(lambda parts: cells.merge(pl.concat(parts)), len)
+        )
+        self.places: list[tuple[pl.DataFrame, Array]] = []
+        """For each batch, its own segments and each kept row's place among them."""
+
+    def add(
+        self, plan: Plan, rows: pl.LazyFrame, engine: cells.Engine, kept: pl.DataFrame | None
+    ) -> None:
+        def grouped(table: Table, rows: pl.LazyFrame) -> pl.DataFrame:
+            keys = {key: pl.col(key) for key in self.keys} | table.keys
+            return cells.grouped(rows, keys, table.measures, engine)
+
+        tables = {name: grouped(table, rows) for name, table in plan.tables.items()}
+        if plan.anchored and self.keys and not moments.are_precise(tables[CELLS]):
+            # One anchor for the whole batch is cheaper, but lies too far from some segment.
+            own = {name: plan.anchor(values, self.keys) for name, values in plan.anchored.items()}
+            tables[CELLS] = grouped(plan.cells, rows.with_columns(**own))
+        for name, table in tables.items():
+            self.piles[name].add(table)
+        if kept is not None and self.keys:
+            segments = self._segments_of(tables[CELLS])
+            self.places.append((segments, cells.index_in(kept.select(self.keys), segments)))
+
+    def _segments_of(self, table: pl.DataFrame) -> pl.DataFrame:
+        return cells.distinct(table[:, : len(self.keys)]) if self.groups is None else self.groups
+
+    def finish(self, kept: dict[str, Array], broken: dict[str, str]) -> Reduced:
+        tables = {name: pile.merged() for name, pile in self.piles.items()}
+        if len(self.places) == 1:
+            segments, places = self.places[0]
+            kept = kept | {SEGMENT: places}
+        else:
+            segments = self._segments_of(tables[CELLS])
+            if self.places:
+                parts = [cells.index_in(own, segments).take(at) for own, at in self.places]
+                kept = kept | {SEGMENT: np.concatenate(parts)}
+        tables = {name: _numbered(table, segments) for name, table in tables.items()}
+        return Reduced(segments, tables, kept, broken, separate=self.groups is not None)
+
+
+def _numbered(table: pl.DataFrame, segments: pl.DataFrame) -> pl.DataFrame:
+    """The table with each cell's keys replaced by the place of its segment."""
+    if segments.width:
+        place = cells.index_in(table[:, : segments.width], segments).astype(np.int64)
+    else:
+        place = np.zeros(table.height, np.int64)
+    return pl.DataFrame([pl.Series(SEGMENT, place), *table.get_columns()[segments.width :]])

@@ -1,0 +1,236 @@
+"""What the rows of every kind of task share: missing values, weights, counts and guards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, Self, TypeAlias
+
+import polars as pl
+
+from polars_eval.errors import as_code
+from polars_eval.inputs import conversions
+from polars_eval.inputs.spec import Settings
+
+Columns: TypeAlias = Mapping[str, tuple[pl.Expr, pl.DataType]]
+"""The expression in each role of a task, with its type."""
+
+OVERSHOOT = 1e-6
+"""How far outside [0, 1] rounding may have put a probability."""
+MOST_ROWS = 2**63 - 1
+
+
+class Rule(StrEnum):
+    """A rule on scores that only some results depend on. Summaries store these names."""
+
+    PREDICTIONS = "predictions"
+    """The default threshold needs scores in [0, 1]."""
+    PROBABILITIES = "probabilities"
+    DISTRIBUTION = "distribution"
+    """A row's scores for all the classes add up to 1."""
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A check on values. `witness` is the offending value on a bad row, and null on the others.
+
+    A guard with no `rule` applies to every result.
+    """
+
+    witness: pl.Expr
+    message: Callable[[Any], str]
+    rule: Rule | None = None
+    aggregated: bool = False
+    """Whether `witness` is already one value for all the rows."""
+
+
+def too_many_rows(total: float) -> str:
+    return (
+        f"The counts add up to {total:.3g}, and Int64 holds {MOST_ROWS:.3g}. "
+        "Pass them as weight= in place of count=."
+    )
+
+
+@dataclass
+class Batch:
+    """What the models that are judged on one batch of rows have in common."""
+
+    all_finite: bool = False
+    """Whether no value is null, NaN or infinite, which saves masking every sum."""
+    models: list[Any] = field(default_factory=list)
+    """The `Rows` of each model."""
+    stages: list[dict[str, pl.Expr]] = field(default_factory=list)
+    """Working columns, to be added to the batch in this order."""
+
+
+class Rows:
+    """One model's columns. A kind of task adds the values that its losses read, and its guards."""
+
+    def __init__(self, settings: Settings, columns: Columns, batch: Batch) -> None:
+        self.settings, self.columns, self.batch = settings, columns, batch
+        self.all_finite = batch.all_finite
+        self._model = len(batch.models)
+        batch.models.append(self)
+        self._type_guards: list[Guard] = []
+        self.sampling_weight, self.count = (
+            self.number(role).cast(pl.Float64) if role in columns else None
+            for role in ("weight", "count")
+        )
+
+    @property
+    def rivals(self) -> list[Self]:
+        """The other models that are judged on the same rows."""
+        return [rows for rows in self.batch.models if rows is not self]
+
+    def number(self, role: str, column: tuple[pl.Expr, pl.DataType] | None = None) -> pl.Expr:
+        """A numeric column: floats as they are, other numbers as Float64."""
+        expr, dtype = column or self.columns[role]
+        if dtype.is_float():
+            return expr
+        is_score = role in self.settings.score_roles
+        if dtype.is_numeric() or dtype == pl.Null or (dtype == pl.Boolean and not is_score):
+            return expr.cast(pl.Float64)
+        name = self.settings.names[role]
+
+        def message(value: str) -> str:
+            fix = conversions.fix(as_code(name), dtype, value, in_list=column is not None)
+            if is_score and not dtype.is_nested():
+                fix += " If they are labels, pass them as predicted= (in compare, for both models)."
+            return f"{name!r} must hold numbers, but is {dtype}, such as {value!r}. {fix}"
+
+        self._type_guards += [Guard(shown, message) for shown in conversions.examples(expr, dtype)]
+        return pl.when(expr.is_not_null()).then(pl.lit(0.0))
+
+    def label(self, role: str) -> pl.Expr:
+        """A label column, with NaN made null: pandas stores a day without labels as all NaN."""
+        expr, dtype = self.columns[role]
+        return expr.fill_nan(None) if dtype.is_float() and not self.all_finite else expr
+
+    def stage(self, **columns: pl.Expr) -> list[pl.Expr]:
+        """Compute these once, as working columns, however many measures then use them."""
+        staged = {f"{name} of model {self._model}": expr for name, expr in columns.items()}
+        self.batch.stages.append(staged)
+        return [pl.col(name) for name in staged]
+
+    @cached_property
+    def _present(self) -> dict[str, pl.Expr]:
+        return {role: is_present(*column) for role, column in self.columns.items()}
+
+    @cached_property
+    def complete(self) -> pl.Expr:
+        """Whether a row has every column of every model."""
+        each = pl.all_horizontal(p for rows in self.batch.models for p in rows._present.values())
+        # It reads every class's score, and every class's measures read it, so it is computed once.
+        return self.stage(complete=each)[0] if self.settings.score_count > 1 else each
+
+    @property
+    def unscored(self) -> pl.Expr:
+        """Whether a row has a label but no prediction."""
+        model = [p for r, p in self._present.items() if r not in ("actual", "weight", "count")]
+        return self._present["actual"] & ~pl.all_horizontal(model)
+
+    @cached_property
+    def weight(self) -> pl.Expr | None:
+        """What a row weighs in an estimate, or None where every row weighs 1."""
+        if self.sampling_weight is None or self.count is None:
+            return self.count if self.sampling_weight is None else self.sampling_weight
+        return self.sampling_weight * self.count
+
+    @property
+    def repeats(self) -> pl.Expr:
+        """How many rows a row stands for. One whose count is missing stands for itself."""
+        assert self.count is not None
+        return self.count.cast(pl.Int64, strict=False).fill_null(1)
+
+    @cached_property
+    def active(self) -> pl.Expr:
+        """Whether a row takes part in the estimates: it is complete, and weighs more than 0."""
+        if self.weight is None:
+            return self.complete
+        return self.weight > 0 if self.all_finite else self.complete & (self.weight > 0)
+
+    @property
+    def all_active(self) -> bool:
+        return self.all_finite and self.weight is None
+
+    def if_active(self, expr: pl.Expr) -> pl.Expr:
+        return expr if self.all_active else pl.when(self.active).then(expr)
+
+    def guard(
+        self, value: pl.Expr, bad: pl.Expr, message: Callable[[Any], str], rule: Rule | None = None
+    ) -> Guard:
+        return Guard(
+            pl.when(bad if self.all_active else bad & self.active).then(value), message, rule
+        )
+
+    def guards(self, rules: Container[Rule]) -> list[Guard]:
+        """The guards that always apply, and those of `rules`."""
+        given = {"weight": self.sampling_weight, "count": self.count}
+        amounts = [self._amount_guard(role, e) for role, e in given.items() if e is not None]
+        if self.count is not None:
+            total = self.repeats.cast(pl.Int128).sum()
+            too_many = pl.when(total > MOST_ROWS).then(total)
+            amounts.append(Guard(too_many, too_many_rows, aggregated=True))
+        return [*self._type_guards, *amounts]
+
+    def cluster_guard(self, cluster: pl.Expr) -> Guard:
+        message = (
+            "cluster= is null on some rows, so it is not clear which of them belong together. "
+            "Fill it with .fill_null(...), or filter those rows out."
+        )
+        return self.guard(pl.lit(1), cluster.is_null(), lambda _: message)
+
+    def _amount_guard(self, role: str, amount: pl.Expr) -> Guard:
+        name, bad = self.settings.names[role], (amount < 0) | amount.is_infinite()
+        rule = "A weight must be finite and not negative. Correct those rows or filter them out."
+        if role == "count":
+            bad |= (amount != amount.floor()) | ((amount > 2.0**53) & amount.is_not_nan())
+            rule = (
+                "A count must be a whole number from 0 to 2**53. "
+                "Correct those rows, or pass sampling weights as weight=."
+            )
+        return Guard(pl.when(bad).then(amount), lambda v: f"{name!r} holds {v!r}. {rule}")
+
+    def probability_guard(self, name: str, low: pl.Expr, high: pl.Expr, rule: Rule) -> Guard:
+        reason = (
+            "the default threshold of 0.5 suits only probabilities. Pass threshold=..., "
+            'or ask only for ranking metrics such as "roc_auc".'
+            if rule == Rule.PREDICTIONS
+            else "log_loss, brier, ece, calibration and an integer thresholds= need probabilities. "
+            "Convert the scores first (from a logit: 1 / (1 + (-logit).exp())), "
+            "or pass thresholds= as a list."
+        )
+        below, above = low < -OVERSHOOT, high > 1 + OVERSHOOT
+        return self.guard(
+            low if low is high else pl.when(below).then(low).otherwise(high),
+            below | above,
+            lambda value: f"{name} holds {value!r}, outside [0, 1], and {reason}",
+            rule,
+        )
+
+
+@dataclass(frozen=True)
+class LabelledScore:
+    """One score against a yes-or-no truth: a binary task, or one class against the rest."""
+
+    positive: pl.Expr
+    score: pl.Expr
+    dtype: pl.DataType
+
+    @property
+    def probability(self) -> pl.Expr:
+        return self.score.cast(pl.Float64).clip(0.0, 1.0)
+
+    @property
+    def sortable(self) -> pl.Expr:
+        return self.score.cast(pl.Float32) if self.dtype == pl.Float16 else self.score
+
+
+def is_present(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    return expr.is_not_nan().eq_missing(True) if dtype.is_float() else expr.is_not_null()
+
+
+def float_dtype(dtype: pl.DataType) -> pl.DataType:
+    return dtype if dtype.is_float() else pl.Float64()

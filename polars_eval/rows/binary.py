@@ -1,0 +1,74 @@
+"""The rows of a binary task."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from functools import cached_property
+
+import polars as pl
+
+from polars_eval.inputs import labels
+from polars_eval.inputs.dtypes import is_text
+from polars_eval.inputs.spec import Settings
+from polars_eval.inputs.thresholds import fixed_threshold, meets
+from polars_eval.rows.base import (
+    Batch,
+    Columns,
+    Guard,
+    LabelledScore,
+    Rows,
+    Rule,
+    float_dtype,
+)
+
+
+class BinaryRows(Rows):
+    def __init__(self, settings: Settings, columns: Columns, batch: Batch) -> None:
+        super().__init__(settings, columns, batch)
+        self.actual = self.label("actual")
+        if "score" not in columns:
+            self.predicted = self.label("predicted")
+            return
+        self.score, self.score_dtype = self.number("score"), float_dtype(columns["score"][1])
+        fixed = pl.lit(fixed_threshold(settings.threshold), pl.Float64)
+        self.threshold = self.number("threshold") if "threshold" in columns else fixed
+        self.predicted = meets(self.score, self.score_dtype, self.threshold)
+
+    @cached_property
+    def positive(self) -> pl.Expr:
+        return labels.is_positive(*self.columns["actual"], self.settings.positive)
+
+    @property
+    def flagged(self) -> pl.Expr:
+        """Whether each row is predicted positive."""
+        dtypes = {role: dtype for role, (_, dtype) in self.columns.items()}
+        return predicted_positive(self.settings, self.predicted, dtypes)
+
+    @property
+    def labelled_score(self) -> LabelledScore:
+        return LabelledScore(self.positive, self.score, self.score_dtype)
+
+    def guards(self, rules: Container[Rule]) -> list[Guard]:
+        if "score" not in self.columns:
+            return super().guards(rules)
+        given = self.settings.threshold is not None or "threshold" in self.settings.names
+        name = repr(self.settings.names["score"])
+        return super().guards(rules) + [
+            self.probability_guard(name, self.score, self.score, rule)
+            for rule in ([Rule.PROBABILITIES] if given else [Rule.PREDICTIONS, Rule.PROBABILITIES])
+            if rule in rules
+        ]
+
+
+def predicts_flags(settings: Settings, dtypes: Mapping[str, pl.DataType]) -> bool:
+    """Whether `predicted` is a Boolean beside text labels, and so means "predicted positive"."""
+    given = "predicted" in settings.names and dtypes["predicted"] == pl.Boolean
+    return given and is_text(dtypes["actual"])
+
+
+def predicted_positive(
+    settings: Settings, predicted: pl.Expr, dtypes: Mapping[str, pl.DataType]
+) -> pl.Expr:
+    if settings.has_scores or predicts_flags(settings, dtypes):
+        return predicted
+    return labels.is_positive(predicted, dtypes["predicted"], settings.positive)

@@ -1,0 +1,149 @@
+"""The groups of a user's query as a source: questions as expressions, answered for all at once."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from threading import Lock
+
+import numpy as np
+import polars as pl
+
+from polars_eval.inputs.expressions import may_be_random
+from polars_eval.inputs.spec import Spec
+from polars_eval.kinds import KINDS
+from polars_eval.questions.metrics import MetricColumns, Metrics
+from polars_eval.questions.question import Answer, SegmentQuestion
+from polars_eval.reduction import cells
+from polars_eval.reduction.reduced import Reduced
+from polars_eval.sources.groups import reducer_for
+from polars_eval.sources.scan import Scan, Typed
+
+_MEMORY_LOCK = Lock()
+
+
+def as_expression(spec: Spec, question: SegmentQuestion) -> pl.Expr:
+    """Metrics give a column each. Any other table is one column, which is named after its verb."""
+    if not isinstance(question, Metrics):
+        return _outputs(spec, question, None)[question.verb]
+    # The in-memory engine repeats all the work for each output column, so each carries only its
+    # own needs. The streaming engine finds what they have in common.
+    alike = defaultdict(list)
+    one_draw = any(map(may_be_random, spec.columns.values()))
+    for metric in question.asked:
+        alike[None if one_draw else metric.needs].append(metric)
+    outputs: dict[str, pl.Expr] = {}
+    for together in alike.values():
+        names = MetricColumns([], together, question.ci).names
+        outputs |= _outputs(spec, Metrics(together, question.ci), names)
+    names = MetricColumns([], question.asked, question.ci).names
+    return _expanded({name: outputs[name] for name in names})
+
+
+def _outputs(spec: Spec, question: SegmentQuestion, names: list[str] | None) -> dict[str, pl.Expr]:
+    """An expression for each of these columns of the answer or, for None, one for all of it."""
+    scan = Scan((spec,), question.needs)
+    columns = scan.columns()
+    planned: dict[tuple[pl.DataType, ...], _Answers] = {}
+
+    def build(name: str, found: list[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
+        """Polars calls this when it plans the query, and so knows the columns' types."""
+        dtypes = tuple(dtype for _, dtype in found)
+        if dtypes not in planned:
+            typed = dict(zip(columns, zip(columns.values(), dtypes, strict=True), strict=True))
+            planned[dtypes] = _Answers(scan, question, typed, names)
+        return planned[dtypes].expr(name)
+
+    return {
+        name: pl.pipe_with_dtype(list(columns.values()), partial(build, name)).alias(name)
+        for name in names or [question.verb]
+    }
+
+
+def _expanded(outputs: dict[str, pl.Expr]) -> pl.Expr:
+    """One expression that expands to these.
+
+    `pl.struct(outputs).struct.unnest()` would compute every output once for each output. So what
+    is unnested is a marker whose type names the output, and planning swaps it for the real one.
+    """
+    if len(outputs) == 1:
+        return next(iter(outputs.values()))
+    markers = pl.struct(
+        pl.lit(None, pl.Enum([name])).alias(name) for name in outputs
+    ).struct.unnest()
+    return markers.pipe_with_dtype(lambda _, dtype: outputs[dtype.categories[0]])  # type: ignore[attr-defined]
+
+
+@dataclass(eq=False)
+class _Call:
+    """One batch of groups, for which Polars calls each output column's function separately."""
+
+    identity: pl.Series
+    groups: pl.Series
+    served: set[str] = field(default_factory=set)
+    answer: Answer | None = None
+
+
+class _Answers:
+    """A question about columns of known types, whose output columns share one answer."""
+
+    def __init__(
+        self, scan: Scan, question: SegmentQuestion, typed: Typed, names: list[str] | None
+    ) -> None:
+        self.scan, self.question, self.names = scan, question, names
+        self.outputs = len(names) if names else 1
+        self.reducer = reducer_for(scan, typed)
+        self.inputs = [self.reducer.packed]
+        arguments = [expr for expr, _ in typed.values()]
+        if self.outputs > 1 and any(map(may_be_random, arguments)):
+            # Polars draws anew for each output. The columns that the draws come from show which
+            # calls belong together, and all of those use the first draw.
+            roots = {name for expr in arguments for name in expr.meta.root_names()}
+            self.inputs.append(pl.struct(sorted(roots)).implode())
+        self.recent: deque[_Call] = deque(maxlen=2 * pl.thread_pool_size())
+        empty = pl.DataFrame(schema={name: dtype for name, (_, dtype) in typed.items()})
+        self.blank = self._answer(scan.reduce(empty, [[]], (), pl.DataFrame())[0][0])
+
+    def _answer(self, reduced: Reduced) -> Answer:
+        settings = self.scan.specs[0].settings
+        with np.errstate(all="ignore"):
+            return self.question.answer(
+                KINDS[settings.kind].read(settings, self.scan.needs, reduced)
+            )
+
+    def _values(self, output: str, answer: Answer, groups: int) -> pl.Series:
+        """For each group: one of its metrics, its row as a Struct, or its rows as a List."""
+        if self.names:
+            return answer.table[output]
+        if answer.segment is None:
+            return answer.table.to_struct()
+        return cells.as_lists(answer.table, answer.segment, groups)
+
+    def expr(self, output: str) -> pl.Expr:
+        dtype = self._values(output, self.blank, 1).dtype
+
+        def finish(inputs: Sequence[pl.Series]) -> pl.Series:
+            if inputs[0].is_empty():
+                return pl.Series(dtype=dtype)
+            call = self._call(output, groups=inputs[0], identity=inputs[-1])
+            # Two threads may both compute this. Making one wait could starve the other's query.
+            if call.answer is None:
+                call.answer = self._answer(self.reducer.reduced(call.groups))
+            return self._values(output, call.answer, len(call.groups))
+
+        return pl.map_batches(self.inputs, finish, dtype, is_elementwise=True)
+
+    def _call(self, output: str, groups: pl.Series, identity: pl.Series) -> _Call:
+        """The call that another output has begun for the same groups, or else a new one."""
+        with _MEMORY_LOCK:
+            others = (call for call in reversed(self.recent) if output not in call.served)
+            call = next((call for call in others if call.identity.equals(identity)), None)
+            if call is None:
+                call = _Call(identity, groups)
+                self.recent.append(call)
+            call.served.add(output)
+            if len(call.served) == self.outputs:
+                self.recent.remove(call)
+            return call

@@ -1,0 +1,88 @@
+"""Which columns to read for some models, and how to reduce them."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+import polars as pl
+
+from polars_eval.inputs.expressions import is_constant
+from polars_eval.inputs.spec import Spec
+from polars_eval.kinds import KINDS
+from polars_eval.reduction.plans import Plan
+from polars_eval.reduction.reduced import Reduced
+from polars_eval.reduction.reducer import in_batches, reduce
+from polars_eval.rows.base import Batch, Rows, Rule
+from polars_eval.state.columns import CLUSTER, GRID, joint_key
+from polars_eval.state.needs import Needs
+
+Typed = Mapping[str, tuple[pl.Expr, pl.DataType]]
+"""An expression for each of a scan's columns, with its type."""
+
+
+def as_typed(schema: pl.Schema) -> Typed:
+    return {name: (pl.col(name), dtype) for name, dtype in schema.items()}
+
+
+def _staged_name(model: int, role: str) -> str:
+    return f"{role} of input {model}"
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Any number of models, which are all judged on the rows that are complete for all."""
+
+    specs: Sequence[Spec]
+    needs: Needs
+
+    def _roles(self, spec: Spec) -> dict[str, pl.Expr]:
+        if spec.cutoffs is not None and self.needs.predictions:
+            needed = pl.all_horizontal(column.is_not_null() for column in spec.columns.values())
+            return spec.columns | {"threshold": spec.cutoffs.expr(needed)}
+        return spec.columns
+
+    def columns(self) -> dict[str, pl.Expr]:
+        """The user's columns under our names. Nothing else is read."""
+        columns = {
+            _staged_name(model, role): expr
+            for model, spec in enumerate(self.specs)
+            for role, expr in self._roles(spec).items()
+        }
+        if all(map(is_constant, columns.values())):  # Polars would make a single row of these.
+            columns["row"] = pl.int_range(pl.len())
+        return columns if self.needs.cluster is None else columns | {CLUSTER: self.needs.cluster}
+
+    def rows(self, typed: Typed, all_finite: bool = False) -> list[Rows]:
+        batch = Batch(all_finite)
+        for model, spec in enumerate(self.specs):
+            columns = {role: typed[_staged_name(model, role)] for role in self._roles(spec)}
+            KINDS[spec.settings.kind].rows(spec.settings, columns, batch)
+        return batch.models
+
+    def plans(self, typed: Typed, all_finite: bool = False) -> list[Plan]:
+        models = self.rows(typed, all_finite)
+        plans = [KINDS[rows.settings.kind].planned(rows, self.needs) for rows in models]
+        # Keyed by what all the models say, their tables have the same cells, which pairs them.
+        joint = {
+            joint_key(model, name): key
+            for model, plan in enumerate(plans if len(plans) > 1 else [])
+            for name, key in plan.cells.keys.items()
+            if name not in (GRID, CLUSTER)
+        }
+        for plan in plans:
+            plan.cells.keys |= joint
+        return plans
+
+    def reduce(
+        self,
+        staged: pl.DataFrame | pl.LazyFrame,
+        slicings: Sequence[list[str]],
+        fatal: Container[Rule],
+        groups: pl.DataFrame | None = None,
+    ) -> list[list[Reduced]]:
+        """Reduce a frame of `columns` and of keys; see `reducer.reduce`."""
+        planned = cache(partial(self.plans, as_typed(staged.collect_schema())))
+        batches = in_batches(staged, sum(spec.settings.score_count for spec in self.specs))
+        return reduce(batches, planned, slicings, fatal, groups)

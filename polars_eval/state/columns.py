@@ -1,0 +1,132 @@
+"""The names of the tables of cells, and of their columns. No other module makes or parses one.
+
+A cell is the set of rows that share a segment and a few more keys, such as their two labels. A
+measure is a column that says something of those rows. Its name starts with how two cells merge:
+`sum`, `min` or `max`. Summary files store these names, so they never change.
+"""
+
+from __future__ import annotations
+
+from typing import NewType
+
+import polars as pl
+
+Measure = NewType("Measure", str)
+
+
+def total(what: str) -> Measure:
+    return Measure(f"sum {what}")
+
+
+def smallest(what: str) -> Measure:
+    return Measure(f"min {what}")
+
+
+def largest(what: str) -> Measure:
+    return Measure(f"max {what}")
+
+
+def aggregate(measure: Measure, values: pl.Expr) -> pl.Expr:
+    """The measure of these values: of rows to make a cell, or of cells to merge them."""
+    merged: pl.Expr = getattr(values, measure.partition(" ")[0])()
+    return merged.alias(measure)
+
+
+def measures_of(table: pl.DataFrame) -> list[Measure]:
+    return [Measure(name) for name in table.columns if name.startswith(("sum ", "min ", "max "))]
+
+
+def keys_of(table: pl.DataFrame) -> list[str]:
+    measures = set(measures_of(table))
+    return [name for name in table.columns if name not in measures]
+
+
+# The tables. Every task has CELLS, and each of its scores may have the other two.
+CELLS = "cells"
+
+
+def grid_table(score: int) -> str:
+    """Cells between thresholds, keyed by ACTUAL and GRID."""
+    return f"grid {score}"
+
+
+def bins_table(score: int) -> str:
+    """Cells in fine bins of the score, keyed by EDGE."""
+    return f"bins {score}"
+
+
+# The keys.
+SEGMENT = "segment"
+ACTUAL = "actual"
+PREDICTED = "predicted"
+GRID = "grid"
+"""How many of the thresholds the score meets."""
+EDGE = "edge"
+CLUSTER = "cluster"
+
+
+def value_key(name: str) -> str:
+    """A value of each row as a key, so that the bootstrap can tell unequal rows apart."""
+    return f"value {name}"
+
+
+def is_value_key(key: str) -> bool:
+    return key.startswith("value ")
+
+
+def joint_key(model: int, key: str) -> str:
+    """One model's key among the cells of all the models that are compared."""
+    return f"{key} of model {model}"
+
+
+def is_joint_key(key: str) -> bool:
+    return " of model " in key
+
+
+# The measures.
+ROWS = total("rows")
+N = total("n")
+"""The complete rows. Without `weight`, it also stands for the next three."""
+ACTIVE = total("live")
+"""The complete rows that weigh more than 0."""
+WEIGHT = total("mass")
+SQUARED_WEIGHT = total("mass^2")
+UNSCORED = total("unscored")
+"""The rows that have a label but no prediction."""
+SCORE_SUM, LOWEST_SCORE, HIGHEST_SCORE = total("score"), smallest("score"), largest("score")
+POSITIVES, NEGATIVES = total("positives"), total("negatives")
+
+
+def weight_column(table: pl.DataFrame) -> Measure:
+    return WEIGHT if WEIGHT in table.columns else N
+
+
+def class_total(what: str, score: int) -> Measure:
+    return total(f"{what} {score}")
+
+
+def change_total(what: str, rival: int, power: int) -> Measure:
+    return total(f"change in ({what}) to rival {rival} ^{power}")
+
+
+def anchor(letter: str) -> Measure:
+    return largest(f"anchor {letter}")
+
+
+def power_sum(letters: str) -> Measure:
+    return total(f"moment {letters}")
+
+
+def moments_in(table: pl.DataFrame) -> list[str]:
+    """The letters of each power sum that the table holds."""
+    prefix = power_sum("")
+    return [name.removeprefix(prefix) for name in table.columns if name.startswith(prefix)]
+
+
+# The columns that are kept for every row, beside SEGMENT and ACTUAL.
+ROW_WEIGHT = "weight"
+ROW_COUNT = "count"
+
+
+def kept_score(score: int) -> str:
+    return f"score {score}"

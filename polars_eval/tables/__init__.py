@@ -1,1 +1,0 @@
-"""Result tables, each built from a state."""

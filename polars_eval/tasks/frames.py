@@ -1,0 +1,240 @@
+"""The tasks on a frame, and the verbs that only they have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+import polars as pl
+
+from polars_eval.inference.intervals import CI
+from polars_eval.inputs.arguments import Column, as_list, expand
+from polars_eval.inputs.segments import By, Each
+from polars_eval.inputs.spec import ClassScores, Spec
+from polars_eval.inputs.thresholds import Threshold, Thresholds
+from polars_eval.kinds import KINDS
+from polars_eval.questions.comparing import Comparison
+from polars_eval.questions.gaps import Gaps
+from polars_eval.questions.question import Question
+from polars_eval.questions.request import Asked
+from polars_eval.questions.searching import Search
+from polars_eval.sources.frames import FrameSource
+from polars_eval.state.needs import Needs
+from polars_eval.summaries.contents import Contents, describe_keys
+from polars_eval.summaries.merging import Parts
+from polars_eval.tasks.summaries import Summary
+from polars_eval.tasks.verbs import BinaryVerbs, CurveVerbs, MulticlassVerbs, SourceVerbs
+from polars_eval.writing import PathName
+
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+
+
+class Task(SourceVerbs[Frame], Generic[Frame]):
+    """A frame, and which of its columns hold a model's predictions."""
+
+    def __init__(self, data: Frame, spec: Spec) -> None:
+        self._data: Frame = data
+        self._spec, self._settings = spec, spec.settings
+        self._source: FrameSource = FrameSource(data, spec)
+
+    def __repr__(self) -> str:
+        data = self._data
+        rows = f"{data.height:,} rows" if isinstance(data, pl.DataFrame) else "lazy"
+        return f"<{self._settings.kind} task: {self._settings}; {rows}>"
+
+    def _ask(self, question: Question, by: By | Each, overall: bool, *rivals: Spec) -> Frame:
+        source = FrameSource(self._data, self._spec, *rivals)
+        if isinstance(self._data, pl.DataFrame):
+            return source.answer(question, by, overall)
+        return source.answer_lazily(question, by, overall)
+
+    def compare(
+        self,
+        challenger: ClassScores,
+        *metrics: Asked,
+        threshold: Threshold | None = None,
+        by: By | Each = None,
+        overall: bool = False,
+        ci: CI = 0.95,
+    ) -> Frame:
+        """Test a second model against this one, on the rows that are complete for both.
+
+        `challenger` stands in for `score`, `predicted` or `scores`, and `threshold` is its own.
+        There is a row for each segment and metric. `verdict` is "better" or "worse" where the
+        p-value, adjusted over the segments by Holm's method, is below 1 - `ci`; else "unclear".
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": [1] * 20, "old": [1, 0] * 10, "new": [1] * 20})
+        >>> result = log.eval.binary("y", "old").compare("new", "recall")
+        >>> result.select("metric", "difference", "p_value", "verdict")
+        shape: (1, 4)
+        ┌────────┬────────────┬──────────┬─────────┐
+        │ metric ┆ difference ┆ p_value  ┆ verdict │
+        │ ---    ┆ ---        ┆ ---      ┆ ---     │
+        │ str    ┆ f64        ┆ f64      ┆ str     │
+        ╞════════╪════════════╪══════════╪═════════╡
+        │ recall ┆ 0.5        ┆ 0.001953 ┆ better  │
+        └────────┴────────────┴──────────┴─────────┘
+        """
+        model = expand(challenger, self._data)
+        rival = KINDS[self._settings.kind].challenger(self._spec, model, self._data)
+        rival = rival if threshold is None else rival.with_threshold(threshold)
+        return self._ask(
+            Comparison(self._settings, rival.settings, metrics, ci), by, overall, rival
+        )
+
+    def worst_segments(
+        self,
+        columns: Column | Iterable[Column],
+        metric: str,
+        *,
+        depth: int = 2,
+        min_n: int = 30,
+        top: int = 20,
+    ) -> Frame:
+        """Search combinations of up to `depth` columns for segments that are worse than the rest.
+
+        `metric` is a proportion or a mean loss. Segments with fewer than `min_n` rows in its
+        denominator are skipped, and `p_adjusted` allows for all the segments tried.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"plan": ["basic", "pro"] * 40, "y": 1, "p": [0, 1, 1, 1] * 20})
+        >>> found = log.eval.binary("y", "p").worst_segments(["plan"], "recall")
+        >>> found.select("segment", "n", "value", "rest")
+        shape: (1, 4)
+        ┌────────────┬─────┬───────┬──────┐
+        │ segment    ┆ n   ┆ value ┆ rest │
+        │ ---        ┆ --- ┆ ---   ┆ ---  │
+        │ str        ┆ i64 ┆ f64   ┆ f64  │
+        ╞════════════╪═════╪═══════╪══════╡
+        │ plan=basic ┆ 40  ┆ 0.5   ┆ 1.0  │
+        └────────────┴─────┴───────┴──────┘
+        """
+        search, keys = Search(self._settings, metric, depth, min_n, top), as_list(columns)
+        search.subsets(list(self._source.keys(keys)))  # This refuses too many, before any scan.
+        return self._ask(search, keys, False)
+
+    def gaps(self, *metrics: Asked, by: By, min_n: int = 30) -> Frame:
+        """For each metric, its lowest and highest segment, and the p-value that all are equal.
+
+        Demographic parity is `selection_rate`; equalised odds is `recall` and `fpr`. Segments
+        with fewer than `min_n` rows in the metric's denominator are skipped.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"plan": ["basic", "pro"] * 40, "y": 1, "p": [0, 1, 1, 1] * 20})
+        >>> log.eval.binary("y", "p").gaps("recall", by="plan").select("gap", "lowest_segment")
+        shape: (1, 2)
+        ┌─────┬────────────────┐
+        │ gap ┆ lowest_segment │
+        │ --- ┆ ---            │
+        │ f64 ┆ str            │
+        ╞═════╪════════════════╡
+        │ 0.5 ┆ plan=basic     │
+        └─────┴────────────────┘
+        """
+        return self._ask(
+            Gaps(self._settings, metrics, min_n), None if by is None else as_list(by), False
+        )
+
+    def summarize(
+        self,
+        *,
+        by: By = None,
+        thresholds: Thresholds = 101,
+        score_bins: int = 256,
+        metrics: Iterable[str] = (),
+    ) -> Summary:
+        """Run at once, and reduce the rows to a small summary that can be merged and stored.
+
+        Parameters
+        ----------
+        by
+            The finest segments that the summary will be asked about.
+        thresholds
+            Where counts are kept for sweeps: a number of even steps from 0 to 1, or a list.
+        score_bins
+            Bins for each doubling of the score, rounded up to a power of two. Twice as many
+            about halve `roc_auc_error`.
+        metrics
+            Losses with a parameter to keep as well, such as "huber_1" or "pinball_0.9".
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"day": [1, 1, 2, 2], "y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
+        >>> log.eval.binary("y", score="s").summarize(by="day").metrics("recall", "roc_auc")
+        shape: (1, 5)
+        ┌─────┬───────────┬────────┬─────────┬───────────────┐
+        │ n   ┆ n_missing ┆ recall ┆ roc_auc ┆ roc_auc_error │
+        │ --- ┆ ---       ┆ ---    ┆ ---     ┆ ---           │
+        │ i64 ┆ i64       ┆ f64    ┆ f64     ┆ f64           │
+        ╞═════╪═══════════╪════════╪═════════╪═══════════════╡
+        │ 4   ┆ 0         ┆ 0.5    ┆ 0.75    ┆ 0.0           │
+        └─────┴───────────┴────────┴─────────┴───────────────┘
+        """
+        by = None if by is None else as_list(by)  # An iterator can be read only once.
+        identities, broken = describe_keys(by, self._data.collect_schema())
+        contents = Contents.of(self._spec, identities, thresholds, score_bins)
+        keys = self._source.keys(by)
+        staged, read = self._source.prepare(Needs(), keys, [list(keys)], contents.needs(metrics))
+        snapshot = read(staged)
+        snapshot.slice(list(keys))  # This applies the label rules.
+        (reduced,) = snapshot.parts[tuple(keys)]
+        return Summary._of(Parts(contents, replace(reduced, broken=reduced.broken | broken)))
+
+    def report(
+        self,
+        path: PathName,
+        *,
+        by: By | Each = None,
+        time: Column | None = None,
+        title: str | None = None,
+    ) -> None:
+        """Write one HTML page that works offline. Needs the `plot` extra.
+
+        It has the default metrics with intervals, a table of the segments in `by`, the charts that
+        suit the task and, given a `time` column, the trend.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     log.eval.binary("y", score="s").report(f"{folder}/churn.html", title="Churn")
+        """
+        from polars_eval.charts.report import write_report
+
+        write_report(self._source, path, by=by, time=time, title=title)
+
+
+class BinaryTask(Task[Frame], BinaryVerbs[Frame], CurveVerbs[Frame]):
+    """A task with two classes, from `frame.eval.binary`.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0], "s": [0.9, 0.6]}).eval.binary("y", score="s")
+    <binary task: actual='y', score='s'; 2 rows>
+    """
+
+
+class MulticlassTask(Task[Frame], MulticlassVerbs[Frame], CurveVerbs[Frame]):
+    """A task with any number of classes, from `frame.eval.multiclass`.
+
+    Examples
+    --------
+    >>> pl.LazyFrame({"y": ["a", "b"], "p": ["a", "a"]}).eval.multiclass("y", "p")
+    <multiclass task: actual='y', predicted='p'; lazy>
+    """
+
+
+class RegressionTask(Task[Frame]):
+    """A task with a numeric target, from `frame.eval.regression`.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1.0, 2.0], "p": [1.5, 2.0]}).eval.regression("y", "p")
+    <regression task: actual='y', predicted='p'; 2 rows>
+    """
