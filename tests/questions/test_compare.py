@@ -17,7 +17,7 @@ from polars_eval.kinds import KINDS as ALL_KINDS
 from polars_eval.metrics.metric import mean_loss
 from polars_eval.metrics.regression import ABSOLUTE
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
+DATA = Path(__file__).parents[3] / "shared" / "data"
 KINDS = ["binary", "multiclass", "regression"]
 CIS = [0.95, pe.Bootstrap(resamples=40, cluster="id")]
 

@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 
 import polars_eval as pe
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
+DATA = Path(__file__).parents[3] / "shared" / "data"
 COUNTS = ["tp", "fp", "fn", "tn"]
 COST = 5 * pl.col("fn") + pl.col("fp")
 

@@ -15,7 +15,7 @@ from statsmodels.stats.proportion import proportion_confint
 import polars_eval as pe
 from polars_eval.kinds import KINDS as ALL_KINDS
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
+DATA = Path(__file__).parents[3] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the reference data is not here")
 KINDS = ["binary", "multiclass", "regression"]
 COUNTS = ["tp", "fp", "fn", "tn"]
