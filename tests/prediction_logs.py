@@ -1,21 +1,27 @@
 """Seeded prediction logs, and one way to ask a question through frames or expressions."""
 
+from datetime import date
 from functools import partial
 
 import numpy as np
 import polars as pl
+from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 
 import polars_eval as pe
 from polars_eval.kinds import KINDS as ALL_KINDS
+from polars_eval.tasks.expressions import TaskExpr
+from polars_eval.tasks.frames import Task
 
 KINDS = list(ALL_KINDS)
-CLASSES = ["low", "mid", "high", "top"]  # not in alphabetical order
-ARGUMENTS = {
-    "binary": {"score": "s"},
-    "multiclass": {"predicted": "p", "scores": CLASSES, "classes": CLASSES},
-    "regression": {"predicted": "p"},
-}
+
+
+def arguments_of(kind):
+    """The arguments that name the task of this kind's generated logs."""
+    return ALL_KINDS[kind].example(np.random.default_rng(0), 1).arguments
+
+
+CLASSES = arguments_of("multiclass")["classes"]
 TABLES = [
     ("binary", "confusion_matrix", {}),
     ("binary", "threshold_sweep", {}),
@@ -41,26 +47,24 @@ def metric_names(kind):
 
 
 def make_log(kind, seed=0, rows=240, segments=3):
-    """Segment `g`, actual `y`, the model's columns, float weights `w` and whole ones `k`.
+    """The kind's own example, with a segment `g`, float weights `w` and whole ones `k`.
 
-    Scores are coarse, so that they tie and fall on bin edges. Some weights are zero.
+    Some weights are zero.
     """
     rng = np.random.default_rng(seed)
-    if kind == "binary":
-        y = rng.random(rows) < 0.4
-        model = {"y": y.astype(int), "s": rng.normal(0.4 + 0.2 * y, 0.25).clip(0, 1).round(2)}
-    elif kind == "multiclass":
-        y = rng.choice(4, rows, p=[0.4, 0.3, 0.2, 0.1])
-        votes = rng.multinomial(20, rng.dirichlet(np.ones(4), rows) * 0.8 + 0.2 * np.eye(4)[y])
-        p = np.where(rng.random(rows) < 0.6, y, rng.integers(4, size=rows))
-        model = {"y": np.take(CLASSES, y), "p": np.take(CLASSES, p)}
-        model |= dict(zip(CLASSES, votes.T / 20, strict=True))
-    else:
-        y = rng.gamma(3, 2, rows) + 0.1
-        model = {"y": y, "p": y * rng.lognormal(0.05, 0.3, rows)}
+    model = ALL_KINDS[kind].example(rng, rows).rows.to_dict()
     whole = rng.integers(4, size=rows)
     weights = {"w": rng.exponential(2, rows) * (whole > 0), "k": whole}
     return pl.DataFrame({"g": rng.integers(segments, size=rows), **model, **weights})
+
+
+def dated_log(kind, seed=0, rows=400, days=9):
+    """A log with a `day` in January 2024 and a text `region`, which is sometimes null."""
+    rng = np.random.default_rng([seed, 1])
+    return make_log(kind, seed, rows).with_columns(
+        day=pl.Series([date(2024, 1, 1 + day) for day in rng.integers(days, size=rows)]),
+        region=pl.Series(["north", "south east", None]).gather(rng.integers(3, size=rows)),
+    )
 
 
 def with_holes(log, seed=0):
@@ -81,11 +85,40 @@ def with_holes(log, seed=0):
 
 def task_of(namespace, kind, **arguments):
     """The usual task of a generated log, from `frame.eval` or a `Route`."""
-    return getattr(namespace, kind)("y", **ARGUMENTS[kind] | arguments)
+    return getattr(namespace, kind)("y", **arguments_of(kind) | arguments)
+
+
+def binary_task(log):
+    """A task in the form that `summarize_files` takes, and that another process can import."""
+    return task_of(log.eval, "binary")
 
 
 def expression_of(kind, **arguments):
-    return getattr(pl.col("y").eval, kind)(**ARGUMENTS[kind] | arguments)
+    return getattr(pl.col("y").eval, kind)(**arguments_of(kind) | arguments)
+
+
+def watched(log):
+    """A lazy `log`, and the columns of each read of it."""
+    reads = []
+
+    def read(columns, predicate, *_):
+        reads.append(sorted(columns or log.columns))
+        rows = log if predicate is None else log.filter(predicate)
+        yield rows.select(columns or log.columns)
+
+    return register_io_source(read, schema=log.schema), reads
+
+
+SPARK = pl.Struct(
+    {"type": pl.Int8, "size": pl.Int32, "indices": pl.List(pl.Int32), "values": pl.List(pl.Float64)}
+)
+
+
+def spark_vector(scores, sparse):
+    if scores is None or not sparse:
+        return scores and {"type": 1, "values": scores}
+    stored = {index: score for index, score in enumerate(scores) if score}
+    return {"type": 0, "size": len(scores), "indices": [*stored], "values": [*stored.values()]}
 
 
 def assert_same(found, expected, **options):
@@ -103,10 +136,10 @@ class Route:
 
     def _ask(self, kind, columns, arguments, verb, *asked, by=None, **options):
         if self.way == "expression":
-            task = getattr(pe.EvalExpr(columns[0]), kind)(*columns[1:], **arguments)
+            task = _named(None, kind, columns, arguments)
             return self._aggregate(task, verb, asked, by, options)
         data = self.frame if self.way == "eager" else self.frame.lazy()
-        task = getattr(data.eval, kind)(*columns, **arguments)
+        task = _named(data, kind, columns, arguments)
         result = getattr(task, verb)(*asked, by=by, **options)
         assert type(result) is type(data)
         return result if self.way == "eager" else self._collect(result)
@@ -130,6 +163,16 @@ class Route:
         declared, result = query.collect_schema(), query.collect(engine=self.engine)
         assert result.schema == declared
         return result
+
+
+def _named(data, kind, columns, arguments):
+    """The task on `data` or, for None, as an expression. A toy kind has no `.eval` method."""
+    if not hasattr(pe.Eval, kind):
+        spec = ALL_KINDS[kind].roles(*columns, **arguments)
+        return TaskExpr(spec) if data is None else Task(data, spec)
+    if data is None:
+        return getattr(pe.EvalExpr(columns[0]), kind)(*columns[1:], **arguments)
+    return getattr(data.eval, kind)(*columns, **arguments)
 
 
 class _Task:

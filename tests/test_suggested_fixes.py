@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from test_labels_and_scores import SPARK, spark_vector
+from prediction_logs import SPARK, spark_vector
 
 import polars_eval as pe
 

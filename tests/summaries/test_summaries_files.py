@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from datetime import date
 from operator import methodcaller
 from pathlib import Path
 
@@ -17,11 +16,12 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 from polars.testing import assert_frame_equal
+from prediction_logs import binary_task, dated_log
 from sklearn import metrics as sk
 
 import polars_eval as pe
 
-STORED = Path(__file__).with_name("stored")
+STORED = Path(__file__).parents[1] / "stored"
 MAKE = runpy.run_path(str(STORED / "make.py"))
 ROWS = MAKE["LOG"].drop_nulls("churn")
 
@@ -64,26 +64,8 @@ def test_stored_summaries_merge_with_new_ones():
         assert merged.metrics().row(0)[:2] == (16, 2)
 
 
-def task(log):
-    return log.eval.binary("y", score="s")
-
-
-def generate(rows=600):
-    random = np.random.default_rng(0)
-    y = random.random(rows) < 0.4
-    return pl.DataFrame(
-        {
-            "day": pl.Series([date(2024, 1, d) for d in random.integers(1, 4, rows)]),
-            "region": pl.Series(["north", "south east", None]).gather(
-                random.integers(3, size=rows)
-            ),
-            "y": y,
-            "s": (0.3 * y + 0.7 * random.random(rows)).round(2),
-        }
-    )
-
-
-LOG, KEYS = generate(), ["day", "region"]
+LOG = dated_log("binary", rows=600, days=3).select("day", "region", "y", "s")
+KEYS = ["day", "region"]
 
 
 @pytest.fixture
@@ -94,12 +76,14 @@ def logs(tmp_path):
 
 @pytest.fixture
 def file(tmp_path):
-    task(LOG).summarize(by="region").write(tmp_path / "summary.parquet")
+    binary_task(LOG).summarize(by="region").write(tmp_path / "summary.parquet")
     return tmp_path / "summary.parquet"
 
 
 def assert_is_whole_log(summary, by=KEYS):
-    assert_frame_equal(summary.metrics(by=by).drop("roc_auc_error"), task(LOG).metrics(by=by))
+    assert_frame_equal(
+        summary.metrics(by=by).drop("roc_auc_error"), binary_task(LOG).metrics(by=by)
+    )
 
 
 def test_the_file_is_plain_parquet_with_its_version_and_settings(file):
@@ -149,7 +133,7 @@ def test_a_foreign_file_is_refused_by_name(file, header):
 
 
 def test_a_mismatched_summary_is_refused_by_name(file):
-    task(LOG).summarize(by="day").write(file.with_name("weekly.parquet"))
+    binary_task(LOG).summarize(by="day").write(file.with_name("weekly.parquet"))
     with pytest.raises(pe.EvalError, match=r"weekly\.parquet.*keys"):
         pe.read_summary(file.parent / "*.parquet")
 
@@ -166,7 +150,7 @@ def test_no_files_is_an_error(tmp_path):
         with pytest.raises(pe.EvalError, match="files"):
             pe.read_summary(source)
         with pytest.raises(pe.EvalError, match="files"):
-            pe.summarize_files(source, task)
+            pe.summarize_files(source, binary_task)
 
 
 def test_an_interrupted_write_leaves_the_earlier_file(file, monkeypatch):
@@ -176,7 +160,7 @@ def test_an_interrupted_write_leaves_the_earlier_file(file, monkeypatch):
 
     monkeypatch.setattr(pl.DataFrame, "write_parquet", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        task(LOG[:5]).summarize().write(file)
+        binary_task(LOG[:5]).summarize().write(file)
     assert list(file.parent.iterdir()) == [file]
     assert_is_whole_log(pe.read_summary(file), "region")
 
@@ -203,14 +187,16 @@ def test_a_writer_that_dies_leaves_nothing_that_is_read(file):
     ],
 )
 def test_hive_columns_are_kept_for_any_source(logs, source):
-    assert_is_whole_log(pe.summarize_files(source(logs), task, by=KEYS))
+    assert_is_whole_log(pe.summarize_files(source(logs), binary_task, by=KEYS))
 
 
 def test_hive_columns_that_are_only_in_the_path(tmp_path):
     for store, part in zip(["7", "7b", "08"], LOG.iter_slices(200), strict=True):
         part.write_parquet(tmp_path / f"year=2024/store={store}/part.parquet", mkdir=True)
     (tmp_path / "_SUCCESS").touch()
-    found = pe.summarize_files(tmp_path, task, by=["year", "store"]).metrics(by=["year", "store"])
+    found = pe.summarize_files(tmp_path, binary_task, by=["year", "store"]).metrics(
+        by=["year", "store"]
+    )
     assert found[:, :3].rows() == [(2024, "08", 200), (2024, "7", 200), (2024, "7b", 200)]
 
 
@@ -218,15 +204,15 @@ def test_many_small_files_on_threads(tmp_path):
     for index, part in enumerate([LOG.clear(), *LOG.iter_slices(7)]):
         part.write_parquet(tmp_path / f"[{index}].parquet")
     with ThreadPoolExecutor(2) as pool:
-        assert_is_whole_log(pe.summarize_files(tmp_path, task, by=KEYS, executor=pool))
+        assert_is_whole_log(pe.summarize_files(tmp_path, binary_task, by=KEYS, executor=pool))
 
 
 def test_processes(logs):
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         by = [pl.col("day"), "region"]
-        assert_is_whole_log(pe.summarize_files(logs, task, by=by, executor=pool))
+        assert_is_whole_log(pe.summarize_files(logs, binary_task, by=by, executor=pool))
         with pytest.raises(pl.exceptions.ColumnNotFoundError, match="plan"):
-            pe.summarize_files(logs, task, by="plan", executor=pool)
+            pe.summarize_files(logs, binary_task, by="plan", executor=pool)
 
 
 @pytest.mark.parametrize("threads", [False, True])
@@ -237,20 +223,20 @@ def test_a_truncated_log_is_named(logs, threads, share):
     os.truncate(path, int(share * path.stat().st_size))
     source = logs if share else list(logs.rglob("*.parquet"))  # Polars lists no empty file.
     with ThreadPoolExecutor(2) as pool, pytest.raises(pe.EvalError, match=r"cut\.parquet"):
-        pe.summarize_files(source, task, executor=pool if threads else None)
+        pe.summarize_files(source, binary_task, executor=pool if threads else None)
 
 
 def test_bad_values_name_their_file(tmp_path):
     LOG.write_parquet(tmp_path / "good.parquet")
     LOG.with_columns(y=pl.int_range(pl.len()) % 3).write_parquet(tmp_path / "odd.parquet")
     with pytest.raises(pe.EvalError, match=r"odd\.parquet"):
-        pe.summarize_files(tmp_path, task)
+        pe.summarize_files(tmp_path, binary_task)
 
 
 @pytest.mark.parametrize("terminal", [False, True])
 def test_progress_shows_only_on_a_terminal(logs, terminal, capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-    pe.summarize_files(logs, task)
+    pe.summarize_files(logs, binary_task)
     shown = capsys.readouterr().err
     assert "9/9" in shown if terminal else not shown
 
@@ -288,7 +274,7 @@ def test_a_forking_pool_is_refused_before_it_can_hang(tmp_path):
 
 
 def test_a_numpy_integer_is_a_number_of_thresholds(logs):
-    sweep = pe.summarize_files(logs, task, thresholds=np.int64(11)).threshold_sweep()
+    sweep = pe.summarize_files(logs, binary_task, thresholds=np.int64(11)).threshold_sweep()
     assert sweep["threshold"].to_list() == [step / 10 for step in range(11)]
 
 
@@ -298,7 +284,7 @@ def test_drafts_and_markers_are_skipped_in_folders_and_globs(logs, pattern):
         LOG.write_parquet(logs / draft, mkdir=True)
     (logs / "day=2024-01-01_$folder$").touch()
     (logs / "_SUCCESS").write_text("{}")
-    assert_is_whole_log(pe.summarize_files(logs / pattern, task, by=KEYS))
+    assert_is_whole_log(pe.summarize_files(logs / pattern, binary_task, by=KEYS))
 
 
 @pytest.mark.parametrize("source", ["_a", "_a/_b/_c.arrow", "_*/_b/_*", "_a/*", "."])
@@ -307,14 +293,16 @@ def test_a_hidden_name_that_the_source_spells_out_is_read(source, tmp_path, monk
     monkeypatch.chdir(tmp_path / "[x]")
     for name in "_a/_b/_c.arrow", "_a/d.arrow", "e.arrow":
         LOG.write_ipc(name)
-    assert_is_whole_log(pe.summarize_files(source, task, by=KEYS))
+    assert_is_whole_log(pe.summarize_files(source, binary_task, by=KEYS))
 
 
 def test_a_folder_may_mix_formats_and_a_file_listed_twice_counts_twice(tmp_path):
     LOG[:100].write_parquet(tmp_path / "a.parquet")
     LOG[100:].write_ipc(tmp_path / "b.arrow")
-    assert_is_whole_log(pe.summarize_files(tmp_path, task, by=KEYS))
-    assert pe.summarize_files([tmp_path / "a.parquet"] * 2, task).metrics()["n"].item() == 200
+    assert_is_whole_log(pe.summarize_files(tmp_path, binary_task, by=KEYS))
+    assert (
+        pe.summarize_files([tmp_path / "a.parquet"] * 2, binary_task).metrics()["n"].item() == 200
+    )
 
 
 @pytest.mark.parametrize("pattern", ["", "**/*.parquet"])
@@ -330,7 +318,7 @@ def test_an_unreadable_folder_is_an_error(pattern):
     with tempfile.TemporaryDirectory() as name:
         folder, user = Path(name), os.geteuid()
         for part in "open", "shut":
-            task(LOG).summarize().write(folder / part / "s.parquet")
+            binary_task(LOG).summarize().write(folder / part / "s.parquet")
         assert pe.read_summary(folder / pattern).metrics()["n"].item() == 2 * LOG.height
         folder.chmod(0o755)
         (folder / "shut").chmod(0)
@@ -345,8 +333,11 @@ def test_an_unreadable_folder_is_an_error(pattern):
 @pytest.mark.parametrize(
     ("mistaken", "error"),
     [
-        (lambda log: task(log.cast({"region": pl.Int8})), pl.exceptions.InvalidOperationError),
-        (lambda log: task(pl.scan_parquet("no such table")), FileNotFoundError),
+        (
+            lambda log: binary_task(log.cast({"region": pl.Int8})),
+            pl.exceptions.InvalidOperationError,
+        ),
+        (lambda log: binary_task(pl.scan_parquet("no such table")), FileNotFoundError),
         (lambda log: log.eval.binary("y"), pe.EvalError),
     ],
 )
@@ -361,4 +352,4 @@ def test_a_log_with_a_sound_footer_and_damaged_rows_is_named(tmp_path):
     with path.open("r+b") as file:
         file.write(b"PAR1" + b"\xff" * 300)
     with pytest.raises(pe.EvalError, match=r"damaged\.parquet' cannot be read"):
-        pe.summarize_files(path, task)
+        pe.summarize_files(path, binary_task)

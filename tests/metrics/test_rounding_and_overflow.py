@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import polars as pl
 import pytest
-from prediction_logs import assert_same, make_log, task_of
+from prediction_logs import KINDS, assert_same, make_log, task_of
 
 import polars_eval as pe
 
@@ -119,7 +119,7 @@ def test_conditions_on_large_counts():
 @pytest.mark.parametrize("rows", [1025, 2048, 2049])
 def test_counts_that_add_up_past_int64(on, rows):
     data = on(pl.DataFrame({"y": [1] * rows, "k": 2**53}))
-    for kind in "binary", "multiclass", "regression":
+    for kind in KINDS:
         with pytest.raises(pe.EvalError, match=r"counts add up to .* weight="):
             getattr(data, kind)("y", "y", count="k").metrics()
     assert data.binary("y", "y", weight="k").metrics("tp")["tp"].item() == rows * 2.0**53

@@ -12,14 +12,11 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from prediction_logs import binary_task
 
 import polars_eval as pe
 
-LOG = pl.DataFrame({"g": ["a", "a", "b"], "y": [1, 0, 1], "p": [1, 0, 0]})
-
-
-def task(log):
-    return log.eval.binary("y", "p")
+LOG = pl.DataFrame({"g": ["a", "a", "b"], "y": [1, 0, 1], "s": [1.0, 0.0, 0.0]})
 
 
 def put(port, path, body=b""):
@@ -77,7 +74,7 @@ def bucket(port):
 def test_summaries_are_uploaded_and_read_back(source, bucket, cloud, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in "s/1", "s/2", "s/2", "s/_draft/3", "s2/4":
-        task(LOG).summarize(by="g").write(f"s3://{bucket}/{name}.parquet", **cloud)
+        binary_task(LOG).summarize(by="g").write(f"s3://{bucket}/{name}.parquet", **cloud)
     url = f"s3://{bucket}/{{}}".format
     urls = url(source) if isinstance(source, str) else map(url, source)
     found = pe.read_summary(urls, by="g", **cloud).metrics("accuracy", by="g")
@@ -94,7 +91,7 @@ def test_logs_keep_their_hive_columns_and_markers_are_skipped(port, bucket, clou
     put(port, f"/{bucket}/logs/day=1_$folder$")
     put(port, f"/{bucket}/logs/_SUCCESS", b"{}")
     with ThreadPoolExecutor(2) as pool:
-        summary = pe.summarize_files(logs, task, by=["day", "city"], executor=pool, **cloud)
+        summary = pe.summarize_files(logs, binary_task, by=["day", "city"], executor=pool, **cloud)
     assert summary.metrics(by=["day", "city"])[:, :3].rows() == [(1, "a b", 3), (2, "c", 1)]
 
 
@@ -110,20 +107,20 @@ def test_what_cannot_be_listed_or_read_is_named(port, bucket, cloud):
         with pytest.raises(pe.EvalError, match=message):
             pe.read_summary(source, **cloud)
         with pytest.raises(pe.EvalError, match=message):
-            pe.summarize_files(source, task, **cloud)
+            pe.summarize_files(source, binary_task, **cloud)
 
 
 def test_a_failed_upload_is_named(cloud):
     with pytest.raises(pe.EvalError, match=r"x\.parquet' cannot be written"):
-        task(LOG).summarize().write("s3://no-such-bucket/x.parquet", **cloud)
+        binary_task(LOG).summarize().write("s3://no-such-bucket/x.parquet", **cloud)
 
 
 def test_an_object_that_is_replaced_while_it_is_read_is_refused(bucket, cloud, monkeypatch):
     url, read = f"s3://{bucket}/x.parquet", pl.read_parquet
-    task(LOG).summarize().write(url, **cloud)
+    binary_task(LOG).summarize().write(url, **cloud)
 
     def replace_then_read(*args, **options):
-        LOG.eval.binary("p", "y").summarize().write(url, **cloud)
+        LOG.eval.binary("s", "y").summarize().write(url, **cloud)
         return read(*args, **options)
 
     monkeypatch.setattr(pl, "read_parquet", replace_then_read)

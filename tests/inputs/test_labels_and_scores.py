@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset
 import pytest
-from prediction_logs import assert_same
+from prediction_logs import SPARK, assert_same, spark_vector
 
 import polars_eval as pe
 from polars_eval.state.columns import CELLS
@@ -102,17 +102,7 @@ def test_other_score_names_match_by_position(on):
     assert accuracy(on, ["second", "first"], ["lo", "hi"]) == 1
 
 
-SPARK = pl.Struct(
-    {"type": pl.Int8, "size": pl.Int32, "indices": pl.List(pl.Int32), "values": pl.List(pl.Float64)}
-)
 SCORES = [[0.5, 0.25, 0.25], [0.0, 0.25, 0.75], [0.0, 1.0, 0.0], None, [0.75, 0.0, 0.25]]
-
-
-def spark_vector(scores, sparse):
-    if scores is None or not sparse:
-        return scores and {"type": 1, "values": scores}
-    stored = {index: score for index, score in enumerate(scores) if score}
-    return {"type": 0, "size": len(scores), "indices": [*stored], "values": [*stored.values()]}
 
 
 @pytest.mark.parametrize("packing", ["dense", "sparse", "mixed", "struct"])

@@ -2,10 +2,10 @@
 
 import os
 
-import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from prediction_logs import make_log
 
 import polars_eval as pe
 
@@ -33,10 +33,9 @@ def executor():
 
 @pytest.fixture
 def log(tmp_path):
-    random = np.random.default_rng(0)
-    y = random.random(2400) < 0.3
-    scores = (0.3 * y + 0.7 * random.random(2400)).round(2)
-    log = pl.DataFrame({"day": np.arange(2400) // 200, "y": y, "s": scores})
+    log = make_log("binary", rows=2400).select(
+        pl.col("y") == 1, "s", day=pl.int_range(pl.len()) // 200
+    )
     log.write_parquet(tmp_path / "logs", partition_by="day")
     return log
 

@@ -8,7 +8,7 @@ import pytest
 
 import polars_eval as pe
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 if not DATA.is_dir():
     pytest.skip("the reference data is not beside the checkout", allow_module_level=True)
 

@@ -1,54 +1,25 @@
 """Summaries: merged parts against direct results, the AUC bound, and what is refused."""
 
 import pickle
-from datetime import date, timedelta
 
 import numpy as np
 import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
-from scipy.special import expit, softmax
+from prediction_logs import KINDS, assert_same, dated_log, task_of
+from scipy.special import expit
 from sklearn.metrics import r2_score, roc_auc_score
 
 import polars_eval as pe
 
-KINDS = ["binary", "multiclass", "regression"]
-CLASSES = ["a", "b", "c"]
 RANKED = "roc_auc|gini|^ks|average_precision|partial_auc|median_ae"
 PARAMETERS = {"<beta>": "2", "<k>": "2", "<delta>": "1", "<quantile>": "0.9", "<power>": "1.5"}
+AMOUNTS = [{}, {}, {"weight": "w"}, {"count": "k"}, {"weight": "w", "count": "k"}]
 KEPT = {"regression": ["huber_1", "pinball_0.9", "tweedie_1.5"]}
 
 
-def generate(kind, seed, rows=400):
-    random = np.random.default_rng(seed)
-    if kind == "binary":
-        y = random.random(rows) < 0.3
-        columns = {"y": np.where(y, "yes", "no"), "s": expit(random.normal(y - 1.0)).round(3)}
-    elif kind == "multiclass":
-        y = random.choice(3, rows, p=[0.6, 0.35, 0.05])
-        scores = softmax(random.normal(np.eye(3)[y]), axis=1)
-        columns = {"y": np.array(CLASSES)[y], **dict(zip(CLASSES, scores.T, strict=True))}
-    else:
-        y = random.lognormal(2, 0.5, rows)
-        columns = {"y": y, "p": y * random.lognormal(0, 0.2, rows)}
-    return pl.DataFrame(columns).with_columns(
-        pl.when(pl.Series(random.random(rows) > 0.05)).then("y"),
-        g=pl.Series(["x", "y", None]).gather(random.integers(3, size=rows)),
-        day=pl.Series(
-            [date(2024, 1, 1) + timedelta(int(d)) for d in random.integers(9, size=rows)]
-        ),
-        weight=random.lognormal(size=rows) * (random.random(rows) > 0.1),
-        count=random.integers(4, size=rows),
-    )
-
-
-def task(kind, log, *amounts):
-    options = {name: name for name in amounts}
-    if kind == "binary":
-        return log.eval.binary("y", score="s", positive="yes", **options)
-    if kind == "multiclass":
-        return log.eval.multiclass("y", scores=CLASSES, classes=CLASSES, **options)
-    return log.eval.regression("y", "p", **options)
+def partly_labelled(kind, seed, rows=400):
+    known = pl.Series(np.random.default_rng([seed, 2]).random(rows) > 0.05)
+    return dated_log(kind, seed, rows).with_columns(pl.when(known).then("y"), g="region")
 
 
 def split(log, seed):
@@ -59,28 +30,27 @@ def split(log, seed):
     return [log[cuts[i] : cuts[i + 1]] for i in random.permutation(len(cuts) - 1)]
 
 
-def assert_same(left, right):
-    assert_frame_equal(left, right, rel_tol=1e-8, abs_tol=1e-11)
-
-
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(
-    ("seed", "amounts"), list(enumerate([(), (), ("weight",), ("count",), ("weight", "count")]))
-)
+@pytest.mark.parametrize(("seed", "amounts"), list(enumerate(AMOUNTS)))
 def test_merged_parts_equal_the_direct_result(kind, seed, amounts, tmp_path):
-    log = generate(kind, seed)
+    log, arguments = partly_labelled(kind, seed), amounts
+    if kind == "binary":
+        log = log.with_columns(pl.col("y").replace_strict({0: "no", 1: "yes"}))
+        arguments = amounts | {"positive": "yes"}
+    if kind == "multiclass":
+        arguments = amounts | {"predicted": None}
     names = pe.list_metrics().filter(~pl.col("name").str.contains(RANKED), task=kind)["name"]
     names = names.str.replace_many(PARAMETERS).to_list()
     parts = [
-        task(kind, part, *amounts).summarize(by=["day", "g"], metrics=KEPT.get(kind, ()))
+        task_of(part.eval, kind, **arguments).summarize(by=["day", "g"], metrics=KEPT.get(kind, ()))
         for part in split(log, seed)
     ]
     for index, part in enumerate(parts):
         part.write(tmp_path / f"{index}.parquet")
-    direct = task(kind, log, *amounts)
+    direct = task_of(log.eval, kind, **arguments)
     for summary, by in (sum(parts), "g"), (pe.read_summary(tmp_path), pl.col("day").dt.week()):
         questions = [lambda t, **k: t.metrics(names, **k)]
-        if kind != "regression":
+        if hasattr(direct, "confusion_matrix"):
             questions += [
                 lambda t, **k: t.confusion_matrix(**k),
                 lambda t, **k: t.threshold_sweep(thresholds=101, **k),
@@ -96,7 +66,7 @@ def test_merged_parts_equal_the_direct_result(kind, seed, amounts, tmp_path):
             assert_same(ask(summary, **options), ask(direct, **options))
 
 
-@pytest.mark.parametrize("amounts", [(), ("weight",)])
+@pytest.mark.parametrize("amounts", [{}, {"weight": "w"}])
 @pytest.mark.parametrize(
     ("kind", "names"),
     [
@@ -106,9 +76,9 @@ def test_merged_parts_equal_the_direct_result(kind, seed, amounts, tmp_path):
     ],
 )
 def test_intervals_equal_the_direct_ones(kind, names, amounts):
-    log = generate(kind, 0)
-    summary = sum(task(kind, part, *amounts).summarize(by="g") for part in split(log, 0))
-    direct = task(kind, log, *amounts)
+    log = partly_labelled(kind, 0)
+    summary = sum(task_of(part.eval, kind, **amounts).summarize(by="g") for part in split(log, 0))
+    direct = task_of(log.eval, kind, **amounts)
     assert_same(summary.metrics(names, by="g", ci=0.9), direct.metrics(names, by="g", ci=0.9))
 
 
@@ -124,15 +94,15 @@ def test_r2_at_a_large_offset(weight, expected):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_r2_near_a_billion_for_any_split(seed):
-    log = generate("regression", seed).drop_nulls("y").with_columns(pl.col("y", "p") + 1e9)
-    merged = sum(task("regression", part).summarize(by="day") for part in split(log, seed))
+    log = partly_labelled("regression", seed).drop_nulls("y").with_columns(pl.col("y", "p") + 1e9)
+    merged = sum(task_of(part.eval, "regression").summarize(by="day") for part in split(log, seed))
     expected = r2_score(log["y"] - 1e9, log["p"] - 1e9)
     assert merged.metrics("r2")["r2"].item() == pytest.approx(expected, rel=1e-10)
 
 
 def test_a_constant_target_stays_constant_when_merged():
     log = pl.DataFrame({"y": [0.1] * 3, "p": [0.1, 0.1, 0.2]})
-    merged = sum(task("regression", part).summarize() for part in log.iter_slices(1))
+    merged = sum(task_of(part.eval, "regression").summarize() for part in log.iter_slices(1))
     assert merged.metrics("r2")["r2"].item() is None
 
 
@@ -204,7 +174,7 @@ def test_ties_in_different_parts_are_not_taken_for_one():
 
 
 def test_the_auc_bound_holds_for_classes_and_their_averages():
-    direct = task("multiclass", generate("multiclass", 0), "weight")
+    direct = task_of(partly_labelled("multiclass", 0).eval, "multiclass", weight="w")
     summary = direct.summarize(by="g", score_bins=4)
     for verb, name in [
         ("one_vs_all", "roc_auc"),
@@ -215,10 +185,10 @@ def test_the_auc_bound_holds_for_classes_and_their_averages():
         assert ((near[name] - exact[name]).abs() <= near[f"{name}_error"]).all(ignore_nulls=False)
 
 
-@pytest.mark.parametrize("amounts", [(), ("weight",)])
+@pytest.mark.parametrize("amounts", [{}, {"weight": "w"}])
 def test_the_auc_interval_is_delong_where_bins_lose_nothing(amounts):
-    log = generate("binary", 0).with_columns(pl.col("s").round(1))
-    direct = task("binary", log, *amounts)
+    log = partly_labelled("binary", 0).with_columns(pl.col("s").round(1))
+    direct = task_of(log.eval, "binary", **amounts)
     found = direct.summarize(by="g").metrics("roc_auc", ci=0.95)
     assert_same(found.drop("roc_auc_error"), direct.metrics("roc_auc", ci=0.95))
 
@@ -327,7 +297,7 @@ def test_keys_merge_in_any_order_and_across_types():
     ],
 )
 def test_what_a_summary_cannot_answer_says_so(kind, ask, named):
-    summary = task(kind, generate(kind, 0, 30)).summarize(by="g")
+    summary = task_of(partly_labelled(kind, 0, 30).eval, kind).summarize(by="g")
     with pytest.raises(pe.EvalError, match=named):
         ask(summary)
 
@@ -335,7 +305,7 @@ def test_what_a_summary_cannot_answer_says_so(kind, ask, named):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("by", [None, "g"])
 def test_an_empty_summary_is_like_an_empty_frame(kind, by, tmp_path):
-    direct = task(kind, generate(kind, 0).clear())
+    direct = task_of(partly_labelled(kind, 0).clear().eval, kind)
     direct.summarize(by=by).write(tmp_path / "empty.parquet")
     found = pe.read_summary(tmp_path / "empty.parquet").metrics(by=by)
     assert_same(found.drop("roc_auc_error", strict=False), direct.metrics(by=by))

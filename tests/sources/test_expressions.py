@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 from metric_references import REFERENCES, nulled
 from prediction_logs import (
-    ARGUMENTS,
     KINDS,
+    arguments_of,
     assert_same,
     expression_of,
     make_log,
@@ -250,7 +250,7 @@ def test_outcome_checks_the_labels():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_typed_namespace_is_the_same(kind):
-    log, arguments = make_log(kind), ARGUMENTS[kind]
+    log, arguments = make_log(kind), arguments_of(kind)
     typed = getattr(pe.EvalExpr("y"), kind)(**arguments).metrics()
     assert_same(log.select(typed), task_of(pe.Eval(log), kind).metrics().drop("n", "n_missing"))
 

@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
-from polars.io.plugins import register_io_source
-from prediction_logs import KINDS, TABLES, assert_same, make_log, metric_names, task_of
+from prediction_logs import KINDS, TABLES, assert_same, make_log, metric_names, task_of, watched
 
 import polars_eval as pe
 
@@ -114,18 +113,6 @@ def test_numbers_that_a_csv_reader_left_as_text():
     actual = pl.col("y").cast(pl.String).str.strip_chars().cast(pl.Float64)
     task = log.eval.binary(actual, score=score)
     assert task.confusion_matrix().rows() == [(1, 0, 0, 1)]
-
-
-def watched(log):
-    """A lazy `log`, and the columns of each read of it."""
-    reads = []
-
-    def read(columns, predicate, *_):
-        reads.append(sorted(columns or log.columns))
-        rows = log if predicate is None else log.filter(predicate)
-        yield rows.select(columns or log.columns)
-
-    return register_io_source(read, schema=log.schema), reads
 
 
 @pytest.mark.parametrize(("kind", "verb", "options"), VERBS, ids=str)
