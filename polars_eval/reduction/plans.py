@@ -89,7 +89,7 @@ class Plan:
 
     def add_losses(self, source: Callable[[Any], Any] = lambda rows: rows) -> None:
         """Sum the losses that are needed. `source` gives what they read, from a model's rows."""
-        measures, own = self.cells.measures, source(self.rows) if self.needs.losses else None
+        measures, own = self.cells.measures, source(self.rows)
         for loss in self.needs.losses:
             measures.append(self.weighted_sum(columns.total(loss.name), loss.value(own)))
         for loss in self.needs.changes:
