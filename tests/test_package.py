@@ -60,11 +60,23 @@ assert_type(lazy.multiclass("y", "p").confusion_matrix(normalize="all"), pl.Lazy
 assert_type(lazy.regression("y", pl.col("p")).metrics(overall=True), pl.LazyFrame)
 assert_type(pe.EvalExpr("y").binary(score="s").outcome(), pl.Expr)
 assert_type(pe.list_metrics(), pl.DataFrame)
+assert_type(lazy.binary("y", score="s").lift(by=pe.Each("a", ["a", pl.col("b")])), pl.LazyFrame)
+assert_type(pe.EvalExpr("y").binary(score="s").pick_threshold(), pl.Expr)
+
+binary, multiclass = lazy.binary("y", score="s").summarize(), lazy.multiclass("y", "p").summarize()
+assert_type((binary + binary).pick_threshold(by=pe.Each("a", "b")), pl.DataFrame)
+assert_type(multiclass.one_vs_all(), pl.DataFrame)
+assert_type(pe.read_summary("file").metrics(), pl.DataFrame)
+pe.read_summary("file").calibration()  # Its kind is not known, so any verb passes.
+summaries: list[pe.Summary] = [binary, multiclass]
 
 # Strict mode reports an ignore that isn't needed, so each of these must be an error.
 eager.regression("y", "p").roc_curve()  # type: ignore[attr-defined]
 eager.binary("y", scores="s")  # type: ignore[call-arg]
 lazy.multiclass("y", "p").confusion_matrix(normalize="true")  # type: ignore[arg-type]
+binary.roc_curve()  # type: ignore[attr-defined]
+multiclass.pick_threshold()  # type: ignore[attr-defined]
+eager.regression("y", "p").summarize().calibration()  # type: ignore[attr-defined]
 pe.Evaluate  # type: ignore[attr-defined]
 """
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import polars as pl
 
@@ -23,14 +23,15 @@ from polars_eval.sources.frames import FrameSource
 from polars_eval.state.needs import Needs
 from polars_eval.summaries.contents import Contents, describe_keys
 from polars_eval.summaries.merging import Parts
-from polars_eval.tasks.summaries import Summary
+from polars_eval.tasks.summaries import BinarySummary, MulticlassSummary, RegressionSummary, Summary
 from polars_eval.tasks.verbs import BinaryVerbs, CurveVerbs, MulticlassVerbs, SourceVerbs
 from polars_eval.writing import PathName
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+OwnSummary = TypeVar("OwnSummary", bound=Summary)
 
 
-class Task(SourceVerbs[Frame], Generic[Frame]):
+class Task(SourceVerbs[Frame], Generic[Frame, OwnSummary]):
     """A frame, and which of its columns hold a model's predictions."""
 
     def __init__(self, data: Frame, spec: Spec) -> None:
@@ -147,7 +148,7 @@ class Task(SourceVerbs[Frame], Generic[Frame]):
         thresholds: Thresholds = 101,
         score_bins: int = 256,
         metrics: Iterable[str] = (),
-    ) -> Summary:
+    ) -> OwnSummary:
         """Run at once, and reduce the rows to a small summary that can be merged and stored.
 
         Parameters
@@ -183,7 +184,8 @@ class Task(SourceVerbs[Frame], Generic[Frame]):
         snapshot = read(staged)
         snapshot.slice(list(keys))  # This applies the label rules.
         (reduced,) = snapshot.parts[tuple(keys)]
-        return Summary._of(Parts(contents, replace(reduced, broken=reduced.broken | broken)))
+        parts = Parts(contents, replace(reduced, broken=reduced.broken | broken))
+        return cast(OwnSummary, Summary._of(parts))
 
     def report(
         self,
@@ -210,7 +212,7 @@ class Task(SourceVerbs[Frame], Generic[Frame]):
         write_report(self._source, path, by=by, time=time, title=title)
 
 
-class BinaryTask(Task[Frame], BinaryVerbs[Frame], CurveVerbs[Frame]):
+class BinaryTask(Task[Frame, BinarySummary], BinaryVerbs[Frame], CurveVerbs[Frame]):
     """A task with two classes, from `frame.eval.binary`.
 
     Examples
@@ -220,7 +222,7 @@ class BinaryTask(Task[Frame], BinaryVerbs[Frame], CurveVerbs[Frame]):
     """
 
 
-class MulticlassTask(Task[Frame], MulticlassVerbs[Frame], CurveVerbs[Frame]):
+class MulticlassTask(Task[Frame, MulticlassSummary], MulticlassVerbs[Frame], CurveVerbs[Frame]):
     """A task with any number of classes, from `frame.eval.multiclass`.
 
     Examples
@@ -230,7 +232,7 @@ class MulticlassTask(Task[Frame], MulticlassVerbs[Frame], CurveVerbs[Frame]):
     """
 
 
-class RegressionTask(Task[Frame]):
+class RegressionTask(Task[Frame, RegressionSummary]):
     """A task with a numeric target, from `frame.eval.regression`.
 
     Examples

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import polars as pl
 
@@ -74,12 +74,12 @@ class Summary(SourceVerbs[pl.DataFrame]):
             f"{' and '.join(kinds)} tasks. Use .metrics(...)."
         )
 
-    def __add__(self, other: Summary) -> Summary:
+    def __add__(self, other: Summary) -> Self:
         if not isinstance(other, Summary):
             return NotImplemented
-        return self._of(self._parts.plus(other._parts.contents, other._parts.reduced))
+        return type(self)(self._parts.plus(other._parts.contents, other._parts.reduced))
 
-    def __radd__(self, other: int) -> Summary:
+    def __radd__(self, other: int) -> Self:
         """Lets the built-in `sum` start from 0."""
         return self if other == 0 else NotImplemented
 
@@ -106,12 +106,18 @@ class Summary(SourceVerbs[pl.DataFrame]):
         storage.write(path, self._parts.contents, in_key_order, storage_options)
 
 
+# Type checkers allow any verb on a Summary, whose kind may be known only once a file is read. The
+# annotation below hides `__getattr__` from them, so they report a verb that a known kind lacks.
 class BinarySummary(Summary, BinaryVerbs[pl.DataFrame], kind="binary"):
-    pass
+    __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
 
 
 class MulticlassSummary(Summary, MulticlassVerbs[pl.DataFrame], kind="multiclass"):
-    pass
+    __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
+
+
+class RegressionSummary(Summary, kind="regression"):
+    __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
 
 
 def read_summary(
