@@ -54,7 +54,7 @@ def expand(given: Any, data: pl.DataFrame | pl.LazyFrame) -> Any:
 
 
 def describe(expr: pl.Expr) -> str:
-    """What messages call a column argument: its name, or the expression's text."""
+    """How error messages refer to a column argument: by its name, or by the expression's text."""
     return expr.meta.output_name() if _is_named(expr) else str(expr)
 
 
@@ -95,7 +95,7 @@ def confidence(argument: str, value: object) -> float:
 
 
 def require_size(what: str, fix: str, **factors: int) -> None:
-    """Refuse a result whose size is a product, before it is built."""
+    """Raise before a result is built if its row count, the product of `factors`, is too large."""
     rows = math.prod(factors.values())
     if rows > MOST_RESULT_ROWS:
         product = " × ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in factors.items())

@@ -15,8 +15,8 @@ from polars_eval.inputs import pandas_types
 _drained: WeakKeyDictionary[Any, pl.DataFrame] = WeakKeyDictionary()
 
 
-def _remembered(stream: Any, rows: pl.DataFrame) -> pl.DataFrame:
-    """A reader, which has no length, gives its rows once. Asked again, it looks empty."""
+def _cache_one_shot_stream(stream: Any, rows: pl.DataFrame) -> pl.DataFrame:
+    """Keep the rows of a stream such as a RecordBatchReader, which is empty on a second read."""
     if not isinstance(stream, Sized):
         with suppress(TypeError):  # not every object can be weakly referenced
             if rows.height:
@@ -43,7 +43,7 @@ def as_frame(data: Any) -> pl.DataFrame | pl.LazyFrame:
         return scan.with_columns(pandas_types.dates(scan.collect_schema()))
     if hasattr(data, "__arrow_c_stream__"):
         try:
-            return _remembered(data, _from_arrow(pa.table(data)))
+            return _cache_one_shot_stream(data, _from_arrow(pa.table(data)))
         except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
             raise EvalError(
                 f"This {type(data).__name__} does not convert to an Arrow table ({error}). Pass a "

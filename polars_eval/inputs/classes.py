@@ -16,7 +16,7 @@ from polars_eval.inputs.spec import Settings
 
 
 class Classes:
-    """What the settings and the type of `actual` say of the classes, before any row is read."""
+    """The classes as far as the arguments and the type of `actual` define them, without data."""
 
     def __init__(
         self, settings: Settings, dtype: pl.DataType, predicted_dtype: pl.DataType | None = None
@@ -52,12 +52,12 @@ class Classes:
 
     @property
     def known(self) -> pl.Series | None:
-        """The classes in order, where they don't depend on the data."""
+        """The classes in order, or None if they have to be found in the data."""
         return self.score_classes if self.declared is None else self.declared
 
     @cached_property
     def score_places(self) -> list[int]:
-        """The place in class order of each score column."""
+        """For each score column, the position of its class in class order."""
         if self.score_classes is None or self.known is None:
             return []
         places = locate(self.score_classes, self.known)
@@ -70,7 +70,7 @@ class Classes:
         return [int(place) for place in places]
 
     def check(self, seen: Seen) -> None:
-        """The label rules, for labels that belong together."""
+        """Raise unless the labels that were seen are consistent and are all known classes."""
         labels.check_kinds(seen)
         if self.settings.classes is None:
             labels.check_whole(
@@ -112,7 +112,7 @@ class Classes:
         return shown
 
     def positions(self, classes: pl.Series) -> NDArray[np.float64]:
-        """Where each class lies on an ordinal scale."""
+        """Each class's value on the ordinal scale that weighted kappa measures distances on."""
         if self.declared is not None or classes.is_empty():
             return np.arange(len(classes), dtype=np.float64)
         if is_text(classes.dtype):
@@ -124,6 +124,6 @@ class Classes:
 
 
 def locate(values: pl.Series, classes: pl.Series) -> NDArray[np.int32]:
-    """Each value's place among `classes`, or -1."""
+    """Each value's index in `classes`, or -1."""
     place = labels.position(pl.col("label"), values.dtype, classes).fill_null(-1)
     return values.to_frame("label").select(place).to_series().to_numpy()

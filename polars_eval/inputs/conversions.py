@@ -1,4 +1,4 @@
-"""For a column that should hold numbers and doesn't: which value to show, and how to convert it."""
+"""Parts of the error for a column that should be numeric: an example value, and a fix."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _THOUSANDS = r"^\D*[1-9]\d{0,2}(,\d{3})+(\.\d*)?\D*$"
 
 
 def examples(values: pl.Expr, dtype: pl.DataType) -> list[pl.Expr]:
-    """The values as text, in sets from the most telling to all. Each is null outside its set.
+    """Candidates for the value that the error quotes, best first. Each is null on other rows.
 
     Numbers in a format such as "90%" come first, because their fix must not drop them. Text that
     is no number at all comes next, because it explains why the column is text.

@@ -72,10 +72,10 @@ def comparable(columns: Sequence[pl.Series]) -> list[pl.Series]:
 
 
 def unified(what: str, columns: Sequence[pl.Series], lookup: bool = False) -> list[pl.Series]:
-    """`comparable`, or an error if that loses a value of `what` or makes two of them equal.
+    """Cast as `comparable` does, but raise if that loses a value or makes two values equal.
 
-    With `lookup`, the first column is only looked up in the others, so several of its fractions may
-    round to the same one.
+    `what` names the columns in the error. With `lookup`, the first column only holds values to look
+    up in the others, so it does no harm if several of its floats round to the same value.
     """
     if all(column.dtype == columns[0].dtype for column in columns):
         return list(columns)

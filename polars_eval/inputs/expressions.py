@@ -1,4 +1,4 @@
-"""What can be told of a user's column expression before Polars evaluates it."""
+"""Properties of a user's column expression that are known without evaluating it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import polars as pl
 
 
 def is_constant(expr: pl.Expr) -> bool:
-    """Whether it is one value, computed from no column."""
+    """Whether the expression is a scalar that reads no column."""
     return not expr.meta.root_names() and _is(expr, "is_scalar")
 
 
@@ -27,5 +27,5 @@ def may_be_random(expr: pl.Expr) -> bool:
 def _is(expr: pl.Expr, test: str) -> bool:
     try:
         return bool(getattr(expr.meta, test)())
-    except pl.exceptions.PolarsError:  # Only the frame's schema could tell.
+    except pl.exceptions.PolarsError:  # The answer depends on a schema, so assume the worst.
         return False

@@ -66,7 +66,7 @@ def in_dtype(labels: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 
 def position(labels: pl.Expr, dtype: pl.DataType, classes: pl.Series) -> pl.Expr:
-    """Each label's place among `classes`, or null."""
+    """Each label's index in `classes`, or null."""
     if isinstance(dtype, pl.Categorical):  # a cast would add the classes to the user's categories
         labels, dtype = labels.cast(pl.String), pl.String()
     known = in_dtype(classes, dtype)
@@ -77,7 +77,7 @@ def position(labels: pl.Expr, dtype: pl.DataType, classes: pl.Series) -> pl.Expr
 
 
 def is_positive(labels: pl.Expr, dtype: pl.DataType, positive: Label | None) -> pl.Expr:
-    """Whether each label is the positive class. `check_binary` judges whether that is sound."""
+    """Whether each label is the positive class. This validates nothing; `check_binary` does."""
     wanted = 1 if positive is None else positive
     if isinstance(dtype, pl.Categorical) and isinstance(wanted, str):
         return labels == wanted
@@ -92,7 +92,7 @@ def _literal(label: Label, dtype: pl.DataType) -> pl.Expr | None:
 
 
 def check_kinds(seen: Seen) -> None:
-    """Labels are all text or all numbers."""
+    """Raise unless the labels are all text or all numbers."""
     filled = {name: labels for name, labels in seen.items() if len(labels)}
     for name, labels in filled.items():
         if not (is_text(labels.dtype) or is_number(labels.dtype)):
@@ -116,14 +116,14 @@ def check_kinds(seen: Seen) -> None:
 
 
 def check_not_missing(seen: Seen, named: Iterable[object], numeric: bool, otherwise: str) -> None:
-    """No label is text such as "NA", unless it is among `named` or in a column's Enum.
+    """Raise on a label such as "NA", unless the user listed it in `named` or in an Enum.
 
-    `numeric` says that the task takes numbers, so the fix also converts what is left of the text.
+    With `numeric`, the task expects numbers, so the suggested fix also casts the remaining text.
     """
     texts = {name: labels for name, labels in seen.items() if is_text(labels.dtype)}
     enums = [labels.dtype for labels in texts.values() if isinstance(labels.dtype, pl.Enum)]
     for name, labels in texts.items():
-        marked = _plain(labels).is_in(_MISSING_AS_TEXT)
+        marked = _normalized(labels).is_in(_MISSING_AS_TEXT)
         if not marked.any():
             continue
         meant = set(named).union(*(enum.categories for enum in enums))
@@ -138,6 +138,7 @@ def check_not_missing(seen: Seen, named: Iterable[object], numeric: bool, otherw
 
 
 def check_whole(seen: Seen, fix: str) -> None:
+    """Raise on fractional labels, which are usually scores in the wrong argument."""
     for name, labels in seen.items():
         if labels.dtype.is_float() or labels.dtype.is_decimal():
             values = labels.cast(pl.Float64)
@@ -150,15 +151,15 @@ def check_whole(seen: Seen, fix: str) -> None:
 
 
 def check_spelling(labels: pl.Series, names: Sequence[str]) -> None:
-    """No two of these distinct labels differ only in letter case or outer spaces."""
+    """Raise if two of these distinct labels differ only in letter case or outer spaces."""
     if is_text(labels.dtype):
-        plain = _plain(labels)
+        plain = _normalized(labels)
         if len(twins := labels.filter(plain.is_duplicated())):
             raise _misspelt(twins.sort().to_list(), names)
 
 
 def check_classes(seen: Seen, classes: pl.Series, source: str, fix: str) -> None:
-    """Every label is one of `classes`, which come from `source`."""
+    """Raise on a label that is not in `classes`. `source` tells the user where those come from."""
     for name, labels in seen.items():
         places = labels.to_frame("label").select(position(pl.col("label"), labels.dtype, classes))
         strays = labels.filter(places.to_series().is_null())
@@ -166,7 +167,9 @@ def check_classes(seen: Seen, classes: pl.Series, source: str, fix: str) -> None
             continue
         if is_text(strays.dtype) and is_text(classes.dtype):
             for stray in strays.head(20):
-                if len(twins := classes.filter(_plain(classes) == _plain(pl.Series([stray])))):
+                if len(
+                    twins := classes.filter(_normalized(classes) == _normalized(pl.Series([stray])))
+                ):
                     raise _misspelt([*twins, stray], [name], twins[0])
         raise EvalError(
             f"{name!r} holds {listing(strays.sort())}, not among {source} "
@@ -175,7 +178,7 @@ def check_classes(seen: Seen, classes: pl.Series, source: str, fix: str) -> None
 
 
 def check_binary(seen: Seen, positive: Label | None) -> None:
-    """The labels make two classes at most, and it is clear which one is positive."""
+    """Raise unless there are at most two labels, and it is clear which one is positive."""
     check_whole(seen, "Pass scores as score=..., or use .eval.regression for a numeric target.")
     check_kinds(seen)
     found = sorted({label for labels in seen.values() for label in labels.head(20)})
@@ -219,14 +222,14 @@ def check_binary(seen: Seen, positive: Label | None) -> None:
         )
 
 
-def _plain(labels: pl.Series) -> pl.Series:
+def _normalized(labels: pl.Series) -> pl.Series:
     return labels.cast(pl.String).str.strip_chars().str.to_lowercase()
 
 
 def _misspelt(
     twins: Sequence[str], names: Sequence[str], wanted: object = None, fix: str | None = None
 ) -> EvalError:
-    """`wanted` is the spelling that the task's arguments use."""
+    """The error for several spellings of one label. The task's arguments spell it `wanted`."""
     change = "str.strip_chars().str.to_lowercase()"
     if isinstance(wanted, str) and wanted != wanted.strip().lower():
         change = f"replace({[twin for twin in twins if twin != wanted]!r}, {wanted!r})"
@@ -245,7 +248,7 @@ def _as_labels(name: str, dtype: pl.DataType) -> str:
 
 
 def _conversion(labels: Sequence[object]) -> str:
-    """The calls that restore numbers or Booleans that a CSV reader left as text, for such text."""
+    """If these labels are numbers or Booleans stored as text, the code that converts them."""
     texts = [label for label in labels if isinstance(label, str)]
     if texts and all(_NUMBER_AS_TEXT.fullmatch(text) for text in texts):
         return ".str.strip_chars().cast(pl.Float64)"

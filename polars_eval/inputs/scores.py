@@ -41,7 +41,7 @@ def _class_named(name: str, classes: Sequence[Label]) -> Label | None:
 
 
 def _suggested_orders(names: list[str], classes: list[Label]) -> list[list[Label]]:
-    """Each order of the classes that the names spell, less a common prefix and suffix.
+    """The class orders that the column names imply, once a shared prefix and suffix are cut.
 
     Letter case and separators don't count. The longest common prefix may reach into the classes,
     as in `p_cat` and `p_car`, so every length is tried.

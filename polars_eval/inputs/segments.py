@@ -65,8 +65,8 @@ class Slicings:
                     raise _two_keys_named(name)
             if set(own) not in map(set, sets):
                 sets.append(list(own))
-        if clashes := keys.keys() & {SEGMENT_TEXT}:
-            raise _key_clash(list(clashes))
+        if SEGMENT_TEXT in keys:
+            raise _key_clash([SEGMENT_TEXT])
         return cls(keys, sets, True, overall)
 
     def labelled(self, own: pl.DataFrame, dtypes: pl.Schema, is_overall: bool) -> pl.DataFrame:
@@ -118,7 +118,7 @@ def _expand(given: object, schema: pl.Schema) -> list[tuple[str, pl.Expr]]:
 
 
 def staged_key(index: int) -> str:
-    """Keys travel under positional names, so that no user's name can clash with one of ours."""
+    """A key's internal column name. It is positional, so no user's name can clash with ours."""
     return f"key {index}"
 
 
@@ -131,7 +131,7 @@ def named_keys(segments: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
 
 
 def null_keys(keys: pl.DataFrame, height: int) -> pl.DataFrame:
-    """So many rows of nulls. `DataFrame.clear` fails on a name that looks like a pattern."""
+    """`height` rows of null keys. `DataFrame.clear` fails on a name that looks like a pattern."""
     return pl.DataFrame({key.name: key.alias("key").clear(height) for key in keys})
 
 
@@ -155,7 +155,7 @@ def segment_text(names: Sequence[str], values: Sequence[Any]) -> str:
     return " & ".join(f"{name}={'null' if value is None else value}" for name, value in pairs)
 
 
-def is_listing_of_slicings(table: pl.DataFrame, keys: Sequence[str]) -> bool:
+def comes_from_each(table: pl.DataFrame, keys: Sequence[str]) -> bool:
     """Whether these key columns of a result are those that `by=pe.Each(...)` gives."""
     if len(keys) < 2 or keys[-1] != SEGMENT_TEXT or table.schema[SEGMENT_TEXT] != pl.String:
         return False
@@ -163,9 +163,9 @@ def is_listing_of_slicings(table: pl.DataFrame, keys: Sequence[str]) -> bool:
 
 
 def misleading_keys(by: By, schema: pl.Schema) -> dict[str, str]:
-    """Computed keys that keep a column's name, each with its error.
+    """The error that `pick_threshold` raises for each computed key that has a column's name.
 
-    A table of thresholds is later matched to data by its keys' names.
+    Its table is joined to new data by name, so such a key would be matched to the raw column.
     """
     found = {}
     for name, key in resolve_keys(by, schema).items():

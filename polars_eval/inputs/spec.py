@@ -31,11 +31,11 @@ def argument_of(role: str) -> str:
 
 @dataclass(frozen=True)
 class Settings:
-    """All of a task but its expressions. It is enough to read reduced rows; summaries store it."""
+    """A task's options and column names, without expressions, so that a summary can store them."""
 
     kind: str
     names: dict[str, str] = field(default_factory=dict)
-    """What messages call the column in each role, such as `actual`, `score` or `weight`."""
+    """Each role's column, as errors name it. A role is `actual`, `score`, `weight` and so on."""
     positive: Label | None = None
     threshold: float | None = None
     classes: list[Label] | None = None
@@ -125,5 +125,5 @@ class Spec:
 
 
 def plain_spec(settings: Settings, actual: Column, **columns: object) -> Spec:
-    """A task of these settings, with its actual values and the other columns that are not None."""
+    """Build a `Spec` from the column arguments, by role. Those that are None are left out."""
     return Spec(settings, {}).with_columns(actual=arguments.column("actual", actual), **columns)

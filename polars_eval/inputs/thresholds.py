@@ -12,7 +12,7 @@ import polars as pl
 from polars_eval.errors import EvalError, as_code
 from polars_eval.inputs import arguments
 from polars_eval.inputs.dtypes import common_dtype, is_text, unified
-from polars_eval.inputs.segments import is_listing_of_slicings, segment_text, staged_key
+from polars_eval.inputs.segments import IS_OVERALL, comes_from_each, segment_text, staged_key
 
 Threshold: TypeAlias = float | arguments.Column | pl.DataFrame | pl.LazyFrame
 Thresholds: TypeAlias = int | Iterable[float]
@@ -32,9 +32,8 @@ def edges_met(score: pl.Expr, dtype: pl.DataType, edges: tuple[float, ...]) -> p
     if len(distinct) == len(own):
         return met
     # Some edges coincide in a narrow float type, and bin_intervals wants them strictly ascending.
-    return pl.lit(pl.Series([0, *own.search_sorted(distinct, "right")], dtype=pl.UInt32)).gather(
-        met
-    )
+    counts = pl.Series([0, *own.search_sorted(distinct, "right")], dtype=pl.UInt32)
+    return pl.lit(counts).gather(met)
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Grid:
 
     @classmethod
     def of(cls, thresholds: Thresholds) -> Grid:
-        """A `thresholds=` argument: how many, evenly from 0 to 1, or their values."""
+        """Parse `thresholds=`: either a count of even steps from 0 to 1, or the values."""
         if arguments.is_integer(thresholds):
             return cls.even(arguments.integer("thresholds", thresholds, 2, arguments.MOST_BINS) - 1)
         values = {arguments.number("thresholds", v) + 0.0 for v in arguments.as_list(thresholds)}
@@ -75,14 +74,14 @@ class Cutoffs:
                 f"The threshold table has columns {table.columns} and no numeric 'threshold'. "
                 "Pass the result of pick_threshold, or key columns followed by 'threshold'."
             )
-        last = "is_overall" if "is_overall" in table.columns else "threshold"
+        last = IS_OVERALL if IS_OVERALL in table.columns else "threshold"
         self.keys = table.columns[: table.columns.index(last)]
-        if is_listing_of_slicings(table, self.keys):
+        if comes_from_each(table, self.keys):
             raise EvalError(
                 "The threshold table comes from by=pe.Each(...), so several of its rows can apply "
                 "to one row of data. Pick the thresholds with a plain by=."
             )
-        is_overall = pl.col(last) if last == "is_overall" else pl.lit(not self.keys)
+        is_overall = pl.col(last) if last == IS_OVERALL else pl.lit(not self.keys)
         table = table.with_columns(pl.col("threshold").cast(pl.Float64).fill_nan(None))
         overall = table.filter(is_overall)["threshold"]
         self.own = table.filter(~is_overall).select(*self._staged_keys(), "threshold")
@@ -106,7 +105,7 @@ class Cutoffs:
         ]
 
     def expr(self, needed: pl.Expr) -> pl.Expr:
-        """Each row's threshold. A row that is not `needed` may go without."""
+        """Each row's threshold. Having none is an error only on rows where `needed` is true."""
         if not self.keys:
             return pl.lit(self.fallback)
         rows = pl.struct(keys=pl.struct(self._staged_keys()), needed=needed)

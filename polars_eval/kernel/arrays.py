@@ -43,6 +43,7 @@ def bounds_of(sorted_group: Array, size: int) -> Array:
 
 
 def group_of(bounds: Array) -> Array:
+    """The group of each entry. This is the inverse of `bounds_of`."""
     return np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
 
 

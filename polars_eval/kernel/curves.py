@@ -62,7 +62,7 @@ Choice: TypeAlias = Callable[[Curve], Array]
 def points_in(
     block: Block, weight: Array | None, count: Array | None
 ) -> tuple[Curve, Array | None]:
-    """The block's points as if no rows came before it, and a mask of those that have any weight."""
+    """The block's points, counted from its own start, and a mask of those with any weight."""
     row, ties, bounds = block.row, block.tie_bounds, block.segment_bounds
     last = slice(None) if block.tied is None else ties[1:] - 1
     segment = group_of(np.searchsorted(ties, bounds)) + block.segments.start
@@ -73,8 +73,8 @@ def points_in(
     own = weight.take(row)
     positive = own * block.positive
     tp, fp = (running_sum(values, bounds)[last] for values in (positive, own - positive))
-    level = own if block.tied is None else np.add.reduceat(own, ties[:-1])
-    return Curve(segment, row[last], tp, fp, n), level > 0
+    tie_weight = own if block.tied is None else np.add.reduceat(own, ties[:-1])
+    return Curve(segment, row[last], tp, fp, n), tie_weight > 0
 
 
 def chosen_points(
@@ -82,7 +82,7 @@ def chosen_points(
 ) -> Iterator[Curve]:
     """Continue each block's counts from the block before, and keep the points that are chosen.
 
-    A score whose rows all weigh nothing is no point. The first and the last point that a segment
+    A score whose rows all have zero weight is dropped. The first and the last point that a segment
     has in a block are always kept, so `choose` need not look beyond the block.
     """
     before = None

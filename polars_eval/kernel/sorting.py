@@ -82,7 +82,7 @@ class Block:
 
 
 class Packing:
-    """How the 64 bits of a key are shared out for these rows."""
+    """The bit layout of the sort keys, which depends on the rows, segments and score range."""
 
     def __init__(self, rows: SortInput) -> None:
         self.rows, self.length = rows, len(rows.score)
@@ -153,7 +153,7 @@ class Packing:
             yield np.concatenate(list(in_threads(between, _spans(self.length, 2 * BLOCK))))
 
     def _keys_between(self, low: int, high: int, span: slice) -> Array:
-        """Every slab passes over every row, so most rows are ruled out by one part of their key."""
+        """The keys in `span` from `low` to `high`. A cheap first test rules out most rows."""
         if self.rows.segment is None:
             part, shift = self._leading_bits(span), self.score_shift
         else:

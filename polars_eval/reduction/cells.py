@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_eval.errors import EvalError
 from polars_eval.kernel.arrays import Array
-from polars_eval.reduction.codes import CODE, Code, is_countable, tally
+from polars_eval.reduction.codes import CODE, Code, is_integer_backed, tally
 from polars_eval.rows.base import MOST_ROWS, too_many_rows
 from polars_eval.state import moments
 from polars_eval.state.columns import ROWS, SEGMENT, aggregate, keys_of, measures_of
@@ -26,7 +26,7 @@ def engine_for(rows: pl.DataFrame) -> Engine:
 
 
 def selected(query: pl.LazyFrame, rows: pl.DataFrame) -> pl.DataFrame:
-    """Collect a query that does not group. Streaming pays only once `rows` outgrow the cache."""
+    """Collect a query with no `group_by`. Streaming is faster only if `rows` outgrow the cache."""
     return query.collect(engine="in-memory" if rows.height < 3_000_000 else "streaming")
 
 
@@ -38,7 +38,7 @@ def grouped(
         return rows.select(measures).collect(engine=engine)
     named = [key.alias(name) for name, key in keys.items()]
     if engine == "streaming" and all(
-        map(is_countable, rows.select(named).collect_schema().dtypes())
+        map(is_integer_backed, rows.select(named).collect_schema().dtypes())
     ):
         columns = rows.select(named).collect(engine="in-memory")
         if (code := Code.of(columns, columns.height)) is not None:
@@ -78,7 +78,7 @@ def as_lists(table: pl.DataFrame, segment: Array, size: int) -> pl.Series:
 
 
 def distinct(keys: pl.DataFrame) -> pl.DataFrame:
-    """The segments among these keys, in the order of a result."""
+    """The distinct rows of `keys`, sorted with nulls last, as results show segments."""
     if not keys.width:
         return pl.DataFrame()
     ordered = keys.lazy().unique().sort(keys.columns, nulls_last=True)
@@ -86,7 +86,7 @@ def distinct(keys: pl.DataFrame) -> pl.DataFrame:
 
 
 def index_in(keys: pl.DataFrame, segments: pl.DataFrame) -> Array:
-    """Each row's place in `segments`, in the narrowest unsigned type."""
+    """Each row's index in `segments`, in the narrowest unsigned type."""
     dtype = np.min_scalar_type(max(segments.height - 1, 0))
     if (code := Code.of(segments, max(keys.height, 1000))) is not None:
         rows = selected(keys.lazy().select(code.expr), keys).to_series().to_numpy()

@@ -18,7 +18,7 @@ from polars_eval.kernel.threads import in_threads
 CODE = "code"
 
 
-def is_countable(dtype: pl.DataType) -> bool:
+def is_integer_backed(dtype: pl.DataType) -> bool:
     return dtype.is_integer() or isinstance(dtype, pl.Boolean | pl.Enum | pl.Date)
 
 
@@ -35,6 +35,8 @@ def tally(codes: pl.Series, span: int) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class _Digit:
+    """One key, as a digit: its value minus `low`, or the highest digit for null."""
+
     name: str
     dtype: pl.DataType
     low: int
@@ -56,15 +58,15 @@ class _Digit:
 
 @dataclass(frozen=True)
 class Code:
-    """A number below `span` that rises with the keys, nulls last."""
+    """The keys as one mixed-radix number below `span`, which sorts as they do, nulls last."""
 
     digits: list[_Digit]
     span: int
 
     @classmethod
     def of(cls, keys: pl.DataFrame, most: int) -> Code | None:
-        """None unless these keys fit in a span of `most`."""
-        if not all(map(is_countable, keys.dtypes)):
+        """The code for these keys, or None if they aren't integers or need over `most` codes."""
+        if not all(map(is_integer_backed, keys.dtypes)):
             return None
         digits = []
         for column in keys:
@@ -85,7 +87,7 @@ class Code:
         dtype = {8: pl.UInt8, 16: pl.UInt16, 32: pl.UInt32}[bits]
         code = None
         for digit in self.digits:
-            # Narrowing first is much faster, and wrapping twice gives the true difference.
+            # Casting first is much faster. Both sides wrap around, so the difference stays right.
             own = pl.col(digit.name).to_physical().cast(dtype, wrap_numerical=True)
             own = own - pl.lit(digit.low % (1 << bits), dtype) if digit.low else own
             own = own.fill_null(pl.lit(digit.values, dtype)) if digit.has_null else own

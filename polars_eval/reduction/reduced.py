@@ -1,4 +1,4 @@
-"""Reduced rows, and the two ways to make them smaller: rolling up, and merging as they pile up."""
+"""The result of the pass over the rows, and how it is rolled up, filtered and accumulated."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ Part = TypeVar("Part")
 
 @dataclass
 class Reduced:
-    """One model's reduced rows. Its tables and kept rows number the rows of `segments`."""
+    """One model's reduced rows. In `tables` and `kept`, SEGMENT is a row index of `segments`."""
 
     segments: pl.DataFrame
-    """The keys of each segment, under their staged names. With no column, all rows are one."""
+    """The keys of each segment, under their staged names. No column means a single segment."""
     tables: dict[str, pl.DataFrame]
     kept: dict[str, Array] = field(default_factory=dict)
     broken: dict[str, str] = field(default_factory=dict)
@@ -29,8 +29,8 @@ class Reduced:
     separate: bool = False
     """Whether each segment counts as the whole data, as a group does for an expression."""
     stored: bool = False
-    """Whether these are a summary's. Its labels were accepted when its rows were read, and it must
-    stay readable when the rules on a single label grow stricter."""
+    """Whether this comes from a summary. The checks on single labels, such as "NA", are then
+    skipped, so that a stored file stays readable when a release makes them stricter."""
 
     @property
     def size(self) -> int:
@@ -41,7 +41,7 @@ class Reduced:
         return self.tables[CELLS]
 
     def rolled_up(self, keys: pl.DataFrame) -> Reduced:
-        """Merge to coarser segments. `keys` has their keys, in a row for each present segment."""
+        """Merge to coarser segments. `keys` has the new keys of each current segment."""
         segments = cells.distinct(keys)
         places = cells.index_in(keys, segments) if keys.width else np.zeros(self.size, np.uint8)
         moved = self._renumbered(segments, places)
@@ -72,7 +72,7 @@ class Reduced:
 
 
 class Pile(Generic[Part]):
-    """Parts that are merged whenever their cells have doubled: flat memory in linear time.
+    """Accumulates parts, merging when their size has doubled, for flat memory and linear time.
 
     A `copy` of a pile can be added to without changing the original.
     """

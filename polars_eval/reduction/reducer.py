@@ -34,8 +34,8 @@ def reduce(
 ) -> list[list[Reduced]]:
     """Carry out every model's plan for every slicing, in one scan. The result is by slicing.
 
-    `planned` gives the plans, given whether all of a batch's values are finite. A slicing is a list
-    of key columns. Breaking one of the `fatal` rules is an error, and breaking another is noted.
+    `planned(all_finite)` gives the plans for a batch. A slicing is a list of key columns. Rows that
+    break a `fatal` rule raise, and any other broken rule is recorded in `Reduced.broken`.
     `groups` lists the segments beforehand, as some groups of an expression may have no rows.
     """
     keys = {key for slicing in slicings for key in slicing}
@@ -45,7 +45,8 @@ def reduce(
         rows, stages = batch.lazy(), plans[0].rows.batch.stages
         for stage in stages:
             rows = rows.with_columns(**stage)
-        if stages and any(plan.kept or plan.cells.keys for plan in plans):  # They are read twice.
+        if stages and any(plan.kept or plan.cells.keys for plan in plans):
+            # Several queries read the staged columns, so compute them once.
             rows = rows.collect(engine=cells.engine_for(batch)).lazy()
         reducers = reducers or [_Reducer(slicings, fatal, groups) for _ in plans]
         for reducer, plan in zip(reducers, plans, strict=True):
@@ -79,9 +80,9 @@ def broken_guards(guards: Sequence[Guard], table: pl.DataFrame) -> Iterator[tupl
 
 
 def in_batches(source: pl.DataFrame | pl.LazyFrame, values: int) -> Iterator[pl.DataFrame]:
-    """At least one batch, so that an empty source still gives typed, empty tables.
+    """Yield the rows in batches. An empty source gives one empty batch, which has its schema.
 
-    A row has at least so many `values`, even where they are packed into one column.
+    `values` is the number of scores in a row, as the schema shows a List of them as one column.
     """
     if isinstance(source, pl.DataFrame):
         yield source
@@ -106,7 +107,7 @@ class _Reducer:
         self.fatal = fatal
         self.broken: dict[str, str] = {}
         self.kept: dict[str, Array] = {}
-        # Labels that clash across the groups of an expression may be sound in each group.
+        # An expression checks labels group by group, so its rows can't be checked together.
         self.checks_early = groups is None
 
     def add(self, plan: Plan, batch: pl.DataFrame, rows: pl.LazyFrame) -> None:
@@ -155,7 +156,7 @@ class _Slicing:
             lambda: Pile(lambda parts: cells.merge(pl.concat(parts)), len)
         )
         self.places: list[tuple[pl.DataFrame, Array]] = []
-        """For each batch, its own segments and each kept row's place among them."""
+        """For each batch, its own segments and each kept row's index among them."""
 
     def add(
         self, plan: Plan, rows: pl.LazyFrame, engine: cells.Engine, kept: pl.DataFrame | None
@@ -166,7 +167,7 @@ class _Slicing:
 
         tables = {name: grouped(table, rows) for name, table in plan.tables.items()}
         if plan.anchored and self.keys and not moments.are_precise(tables[CELLS]):
-            # One anchor for the whole batch is cheaper, but lies too far from some segment.
+            # The batch's one anchor is too far from some segment's mean, so give each its own.
             own = {name: plan.anchor(values, self.keys) for name, values in plan.anchored.items()}
             tables[CELLS] = grouped(plan.cells, rows.with_columns(**own))
         for name, table in tables.items():
@@ -193,7 +194,7 @@ class _Slicing:
 
 
 def _numbered(table: pl.DataFrame, segments: pl.DataFrame) -> pl.DataFrame:
-    """The table with each cell's keys replaced by the place of its segment."""
+    """The table with each cell's keys replaced by the index of its segment."""
     if segments.width:
         place = cells.index_in(table[:, : segments.width], segments).astype(np.int64)
     else:

@@ -36,7 +36,7 @@ class Rule(StrEnum):
 class Guard:
     """A check on values. `witness` is the offending value on a bad row, and null on the others.
 
-    A guard with no `rule` applies to every result.
+    `message` makes the error from one such value. A guard with no `rule` applies to every result.
     """
 
     witness: pl.Expr
@@ -55,14 +55,14 @@ def too_many_rows(total: float) -> str:
 
 @dataclass
 class Batch:
-    """What the models that are judged on one batch of rows have in common."""
+    """State that is shared by all the models that are evaluated on one batch of rows."""
 
     all_finite: bool = False
-    """Whether no value is null, NaN or infinite, which saves masking every sum."""
+    """True if no value is null, NaN or infinite. The sums then need no mask for missing rows."""
     models: list[Any] = field(default_factory=list)
     """The `Rows` of each model."""
     stages: list[dict[str, pl.Expr]] = field(default_factory=list)
-    """Working columns, to be added to the batch in this order."""
+    """Intermediate columns. Each dict is one `with_columns`, and may read the earlier ones."""
 
 
 class Rows:
@@ -109,7 +109,7 @@ class Rows:
         return expr.fill_nan(None) if dtype.is_float() and not self.all_finite else expr
 
     def stage(self, **columns: pl.Expr) -> list[pl.Expr]:
-        """Compute these once, as working columns, however many measures then use them."""
+        """Add intermediate columns to the batch, so that many measures share one computation."""
         staged = {f"{name} of model {self._model}": expr for name, expr in columns.items()}
         self.batch.stages.append(staged)
         return [pl.col(name) for name in staged]
@@ -120,9 +120,9 @@ class Rows:
 
     @cached_property
     def complete(self) -> pl.Expr:
-        """Whether a row has every column of every model."""
+        """Whether a row has a value, neither null nor NaN, in every column of every model."""
         each = pl.all_horizontal(p for rows in self.batch.models for p in rows._present.values())
-        # It reads every class's score, and every class's measures read it, so it is computed once.
+        # With k classes, this reads k scores and k measures use it. Staging avoids k² work.
         return self.stage(complete=each)[0] if self.settings.score_count > 1 else each
 
     @property
@@ -133,14 +133,14 @@ class Rows:
 
     @cached_property
     def weight(self) -> pl.Expr | None:
-        """What a row weighs in an estimate, or None where every row weighs 1."""
+        """A row's sampling weight times its count, or None if the task has neither."""
         if self.sampling_weight is None or self.count is None:
             return self.count if self.sampling_weight is None else self.sampling_weight
         return self.sampling_weight * self.count
 
     @property
     def repeats(self) -> pl.Expr:
-        """How many rows a row stands for. One whose count is missing stands for itself."""
+        """The `count` column as integers. A row with a null count is one (missing) row."""
         assert self.count is not None
         return self.count.cast(pl.Int64, strict=False).fill_null(1)
 

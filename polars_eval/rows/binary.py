@@ -11,15 +11,7 @@ from polars_eval.inputs import labels
 from polars_eval.inputs.dtypes import is_text
 from polars_eval.inputs.spec import Settings
 from polars_eval.inputs.thresholds import fixed_threshold, meets
-from polars_eval.rows.base import (
-    Batch,
-    Columns,
-    Guard,
-    LabelledScore,
-    Rows,
-    Rule,
-    float_dtype,
-)
+from polars_eval.rows.base import Batch, Columns, Guard, LabelledScore, Rows, Rule, float_dtype
 
 
 class BinaryRows(Rows):

@@ -38,6 +38,7 @@ class MulticlassRows(Rows):
         self.float_scores = [score.cast(pl.Float64) for score, _ in self.scores]
 
     def _split_scores(self, packed: pl.Expr, dtype: pl.DataType) -> None:
+        """Unpack a List, Array or Struct of scores into a staged column for each class."""
         name, width = self.settings.names["scores"], len(self.settings.score_classes or ())
         parts, length = unpack(name, packed, dtype, self.settings.score_classes or [])
         columns = self.stage(**{f"score {index}": part for index, (part, _) in enumerate(parts)})
@@ -69,7 +70,7 @@ class MulticlassRows(Rows):
 
     @cached_property
     def true_index(self) -> pl.Expr:
-        """The index of the actual class's score."""
+        """The position, among the score columns, of the actual class's score."""
         assert self.classes.score_classes is not None
         return self.stage(
             true_index=labels.position(*self.columns["actual"], self.classes.score_classes)
@@ -84,13 +85,13 @@ class MulticlassRows(Rows):
 
     @cached_property
     def true_place(self) -> pl.Expr:
-        """The actual class's place in class order."""
+        """The position of the actual class in class order, which the columns need not follow."""
         places = pl.Series(self.classes.score_places, dtype=pl.Int32)
         return self.stage(true_place=pl.lit(places).gather(self.true_index))[0]
 
     @cached_property
     def true_rank(self) -> pl.Expr:
-        """How many classes come before the actual one, by score and then by class order."""
+        """How many classes outrank the actual one. Tied scores are ranked in class order."""
         places, place = self.classes.score_places, self.true_place
         ahead = (
             ((score > self.true_score) | ((score == self.true_score) & (own < place))).cast(
@@ -108,10 +109,8 @@ class MulticlassRows(Rows):
             return super().guards(rules)
         names = [self.settings.names[role] for role in self.settings.score_roles]
         name = f"scores= ({listing(names)})"
-        total, slack = (
-            pl.sum_horizontal(self.float_scores),
-            min(0.005 * len(self.float_scores), 0.05) + 1e-7,
-        )
+        total = pl.sum_horizontal(self.float_scores)
+        slack = min(0.005 * len(self.float_scores), 0.05) + 1e-7  # Scores may be rounded to 0.01.
         low, high = pl.min_horizontal(self.float_scores), pl.max_horizontal(self.float_scores)
         guards = [
             *super().guards(rules),

@@ -8,13 +8,7 @@ import polars as pl
 
 from polars_eval.errors import as_code
 from polars_eval.inputs.spec import Settings
-from polars_eval.rows.base import (
-    Batch,
-    Columns,
-    Guard,
-    Rows,
-    Rule,
-)
+from polars_eval.rows.base import Batch, Columns, Guard, Rows, Rule
 
 
 class RegressionRows(Rows):

@@ -1,4 +1,4 @@
-"""The groups of a user's query as a source: questions as expressions, answered for all at once."""
+"""Turns a question into a Polars expression, which answers all of a query's groups at once."""
 
 from __future__ import annotations
 
@@ -21,15 +21,15 @@ from polars_eval.reduction.reduced import Reduced
 from polars_eval.sources.groups import reducer_for
 from polars_eval.sources.scan import Scan, Typed
 
-_MEMORY_LOCK = Lock()
+_CALLS_LOCK = Lock()
 
 
 def as_expression(spec: Spec, question: SegmentQuestion) -> pl.Expr:
     """Metrics give a column each. Any other table is one column, which is named after its verb."""
     if not isinstance(question, Metrics):
         return _outputs(spec, question, None)[question.verb]
-    # The in-memory engine repeats all the work for each output column, so each carries only its
-    # own needs. The streaming engine finds what they have in common.
+    # The in-memory engine evaluates each output column separately, so each computes only what its
+    # own metric needs. Random arguments are the exception, as all metrics must see the same draw.
     alike = defaultdict(list)
     one_draw = any(map(may_be_random, spec.columns.values()))
     for metric in question.asked:
@@ -43,7 +43,7 @@ def as_expression(spec: Spec, question: SegmentQuestion) -> pl.Expr:
 
 
 def _outputs(spec: Spec, question: SegmentQuestion, names: list[str] | None) -> dict[str, pl.Expr]:
-    """An expression for each of these columns of the answer or, for None, one for all of it."""
+    """An expression for each of the answer's columns in `names`, or one for the whole answer."""
     scan = Scan((spec,), question.needs)
     columns = scan.columns()
     planned: dict[tuple[pl.DataType, ...], _Answers] = {}
@@ -63,7 +63,7 @@ def _outputs(spec: Spec, question: SegmentQuestion, names: list[str] | None) -> 
 
 
 def _expanded(outputs: dict[str, pl.Expr]) -> pl.Expr:
-    """One expression that expands to these.
+    """One expression that expands to all of `outputs`, as a selector does.
 
     `pl.struct(outputs).struct.unnest()` would compute every output once for each output. So what
     is unnested is a marker whose type names the output, and planning swaps it for the real one.
@@ -87,7 +87,7 @@ class _Call:
 
 
 class _Answers:
-    """A question about columns of known types, whose output columns share one answer."""
+    """Builds the output expressions once the input types are known, and shares their work."""
 
     def __init__(
         self, scan: Scan, question: SegmentQuestion, typed: Typed, names: list[str] | None
@@ -98,8 +98,8 @@ class _Answers:
         self.inputs = [self.reducer.packed]
         arguments = [expr for expr, _ in typed.values()]
         if self.outputs > 1 and any(map(may_be_random, arguments)):
-            # Polars draws anew for each output. The columns that the draws come from show which
-            # calls belong together, and all of those use the first draw.
+            # Polars evaluates a random argument anew for each output. Match the calls by the raw
+            # input columns instead, so that every output uses the first call's draw.
             roots = {name for expr in arguments for name in expr.meta.root_names()}
             self.inputs.append(pl.struct(sorted(roots)).implode())
         self.recent: deque[_Call] = deque(maxlen=2 * pl.thread_pool_size())
@@ -137,7 +137,7 @@ class _Answers:
 
     def _call(self, output: str, groups: pl.Series, identity: pl.Series) -> _Call:
         """The call that another output has begun for the same groups, or else a new one."""
-        with _MEMORY_LOCK:
+        with _CALLS_LOCK:
             others = (call for call in reversed(self.recent) if output not in call.served)
             call = next((call for call in others if call.identity.equals(identity)), None)
             if call is None:

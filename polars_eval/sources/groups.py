@@ -25,7 +25,7 @@ GROUP = staged_key(0)
 
 
 def reducer_for(scan: Scan, typed: Typed) -> Aggregated | Gathered:
-    """Aggregates where they can carry out the plan, as they need no memory for the rows."""
+    """Prefer plain Polars aggregates, which hold no rows in memory, if the plan allows them."""
     arguments = scan.specs[0].columns.values()
     if all(map(is_per_row, arguments)) and not all(map(is_constant, arguments)):
         (plan,) = scan.plans(typed)
@@ -36,7 +36,7 @@ def reducer_for(scan: Scan, typed: Typed) -> Aggregated | Gathered:
 
 
 class Gathered:
-    """Each group's rows in a list, for the same reducer that frames have."""
+    """Collects each group's rows into a list, and passes them to the reducer that frames use."""
 
     def __init__(self, scan: Scan, typed: Typed) -> None:
         self.scan = scan
@@ -58,8 +58,8 @@ class Gathered:
 class Aggregated:
     """The plan's measures as Polars aggregates, which stream, and which slide under `rolling`.
 
-    A group can't be grouped again, so each combination of the plan's flags, or case, gets its own
-    aggregates. They are then laid out as the cells that a frame's reducer would have given.
+    There is no `group_by` inside a group, so each case (a combination of the plan's flags, such as
+    a true positive) gets masked aggregates. These are reshaped into the usual table of cells.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -87,8 +87,8 @@ class Aggregated:
             raise EvalError(message)
         usual = {key: pl.coalesce(f"{key} {i}" for i in (1, 2, 3)) for key in self.labels}
         parts = self._cells(table, usual)
-        # Two labels that are both not the positive one break the label rules. Cells with the
-        # further ones are added only so that those rules can name them.
+        # A group with two different negative labels is invalid. Add cells with the extra labels,
+        # only so that the label checks see them and name them in their error.
         for key, index in product(self.labels, (2, 3)):
             further = pl.col(f"{key} {index}")
             if (broken := table.filter(further != usual[key])).height:
@@ -117,10 +117,10 @@ class Aggregated:
 
 
 def _label_samples(rows: Rows, role: str, positive: pl.Expr) -> list[pl.Expr]:
-    """Four of a group's labels: the positive one, 0, and two others that differ if any two do.
+    """Sample a group's labels for the checks: the positive one, 0, and two of the others.
 
-    The last two are those with the largest and the smallest hash. Unlike `unique`, or the `min` of
-    text, `max_by` takes constant time for each window of a `rolling`.
+    The last two have the largest and the smallest hash, so they differ if any two others do. Unlike
+    `unique`, or the `min` of text, `max_by` takes constant time for each window of a `rolling`.
     """
     values = rows.label(role)
     zero = labels.is_positive(values, rows.columns[role][1], 0) & ~positive

@@ -26,10 +26,10 @@ PRINTED_ALIAS = re.compile(r'(.*)\.alias\("(.*)"\)', re.DOTALL)
 
 @dataclass(frozen=True)
 class Identity:
-    """What one column or key is known by."""
+    """How one column or key was computed. Summaries merge only if their identities match."""
 
     basis: Literal["column", "alias", "content", "opaque", "version 1"]
-    """`content` is a hashed expression or threshold table. `opaque` can't be judged."""
+    """`content` is a hashed expression or threshold table. `opaque` calls Python or a plugin."""
     value: str
     """The name, or the hash."""
     printed: str
@@ -47,7 +47,7 @@ class Identity:
         return cls(stored["basis"], stored["value"], stored["printed"], inputs)
 
     def matches(self, other: Identity, *, same_task: bool = False) -> bool:
-        """`same_task` says that one function made both, which vouches for what can't be judged."""
+        """With `same_task`, one function built both tasks, so opaque expressions match too."""
         for name in self.inputs | other.inputs:
             own, theirs = (each.inputs.get(name, Identity.column(name)) for each in (self, other))
             if not own.matches(theirs):
@@ -60,7 +60,7 @@ class Identity:
         return same_value
 
     def merged(self, other: Identity) -> Identity:
-        """Of two that match, the one that says more, so that later merges are held to it."""
+        """Of two matching identities, keep the more specific, to check later merges against."""
         kept = other if self.basis == "version 1" else self
         shared = {n: i.merged(other.inputs[n]) for n, i in self.inputs.items() if n in other.inputs}
         return replace(kept, inputs=kept.inputs | shared)
@@ -73,7 +73,7 @@ def of_columns(spec: Spec) -> dict[str, Identity]:
 
 
 def of_key(name: str, expr: pl.Expr, shadows: bool) -> Identity:
-    """`shadows` says that the key is computed, yet has the name of a column."""
+    """A key's identity. `shadows` says that it is computed, yet has the name of a column."""
     if expr.meta.is_column_selection():
         return Identity.column(name)
     return replace(_of_expression(expr), printed=_printed_key(name, shadows))
@@ -128,11 +128,8 @@ def _canonical(node: Any, unordered: bool = False) -> Any:
     if "input" in node and '"IsIn"' in json.dumps(node.get("function")):
         # The values may come from a Python set, whose order differs from process to process.
         tested, values = node["input"]
-        return [
-            _canonical(tested),
-            _canonical(values, "Literal" in values),
-            _canonical(node["function"]),
-        ]
+        listed = _canonical(values, "Literal" in values)
+        return [_canonical(tested), listed, _canonical(node["function"])]
     # An option that a later release adds is off by default, so options that are off are left out.
     fields = {name: _canonical(value, unordered) for name, value in node.items()}
     kept = {name: v for name, v in fields.items() if v is not None and v is not False and v != {}}

@@ -31,7 +31,7 @@ def reason(error: BaseException) -> str:
 
 @contextmanager
 def reading(path: str, *also: type[Exception]) -> Iterator[None]:
-    """Report a failure of I/O in the block, or an error of the types `also`, as this file's."""
+    """Turn an I/O error, or one of the types in `also`, into an EvalError that names the file."""
     blamed: tuple[type[BaseException], ...] = (*IO_ERRORS, *also)
     try:
         yield
@@ -117,7 +117,7 @@ def _is_hidden(name: str) -> bool:
 
 
 def partitions(paths: Sequence[str]) -> list[dict[str, pl.Expr]]:
-    """Each file's `key=value` folders, typed over all files: `7` beside `7b` is text."""
+    """Each file's hive partition values. Types are inferred over all files, as Polars does."""
     found = [
         {
             unquote(key): unquote(value)
@@ -139,7 +139,7 @@ def partitions(paths: Sequence[str]) -> list[dict[str, pl.Expr]]:
 
 
 def scan(path: str, partition: dict[str, pl.Expr], storage_options: StorageOptions) -> pl.LazyFrame:
-    """A column that the file has wins over a folder of that name, which may lie above the log."""
+    """Scan one file, and add its hive partition columns, except those that the file has itself."""
     read = pl.scan_ipc if path.endswith((".arrow", ".ipc", ".feather")) else pl.scan_parquet
     with reading(path):
         rows = read(path, glob=False, hive_partitioning=False, storage_options=storage_options)

@@ -25,7 +25,7 @@ class Parts:
     """The reduced rows of one or more summaries that are known to merge.
 
     `plus` raises at once for a part that doesn't fit, but leaves the merging itself to a `Pile`,
-    so a long sum takes linear time. It judges a part against two small tables: the cells of all
+    so a long sum takes linear time. It checks a part against two small tables: the cells of all
     segments pooled, which hold every label, and one value of each key, which gives its type.
     """
 
@@ -41,7 +41,7 @@ class Parts:
 
     @property
     def reduced(self) -> Reduced:
-        """All the parts as one. Each segment stands once, in no particular order."""
+        """All the parts merged. Each segment appears once, in no particular order."""
         return self._pile.merged()
 
     def plus(self, contents: Contents, reduced: Reduced, *, same_task: bool = False) -> Parts:
@@ -65,10 +65,8 @@ class Parts:
     def _pooled_and_checked(self, table: pl.DataFrame) -> pl.DataFrame:
         """Pool the cells of all segments, and apply the rules on labels and on counts to them."""
         pooled = cells.merge(table.with_columns(pl.lit(0, pl.Int64).alias(SEGMENT)))
-        settings, reduced = (
-            self.contents.settings,
-            Reduced(pl.DataFrame(), {CELLS: pooled}, stored=True),
-        )
+        settings = self.contents.settings
+        reduced = Reduced(pl.DataFrame(), {CELLS: pooled}, stored=True)
         KINDS[settings.kind].read(settings, Needs(), reduced)
         return pooled
 
@@ -115,7 +113,7 @@ def resolve_by(by: By, stored: pl.DataFrame) -> Keys:
 
 
 def rolled_up_by(reduced: Reduced, names: Sequence[str], keys: Keys) -> Reduced:
-    """Merged to the segments of `keys`, which are expressions over the present keys, `names`."""
+    """Roll up to `keys`, which are expressions over the current key columns, called `names`."""
     stored, staged = named_keys(reduced.segments, names), staged_keys(keys)
     coarse = stored.with_columns(**staged).select(list(staged)) if keys else pl.DataFrame()
     return reduced.rolled_up(coarse)

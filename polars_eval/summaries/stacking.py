@@ -27,7 +27,7 @@ def concat(tables: Sequence[pl.DataFrame], names: Mapping[str, str]) -> pl.DataF
 
 def _concat_column(columns: Sequence[pl.Series], name: str) -> pl.Series:
     filled = [column for column in columns if _has_values(column)] or columns[:1]
-    dtype = _common_dtype(list(dict.fromkeys(column.dtype for column in filled)))
+    dtype = _result_dtype(list(dict.fromkeys(column.dtype for column in filled)))
     if dtype is None or not all(_casts_exactly(column, dtype) for column in filled):
         examples = {column.dtype: column.drop_nulls()[0] for column in filled}
         raise EvalError(
@@ -44,8 +44,8 @@ def _has_values(column: pl.Series) -> bool:
     return column.null_count() < len(column)
 
 
-def _common_dtype(dtypes: Sequence[pl.DataType]) -> pl.DataType | None:
-    """As `common_dtype`, but as close as can be to the given types, since results show it."""
+def _result_dtype(dtypes: Sequence[pl.DataType]) -> pl.DataType | None:
+    """Like `common_dtype`, but it keeps Enums and narrow numbers, since results show this type."""
     # An Enum that has since gained classes still gives their order.
     orders = [dtype.categories.to_list() for dtype in dtypes if isinstance(dtype, pl.Enum)]
     for widest in orders if len(orders) == len(dtypes) else ():
@@ -60,7 +60,7 @@ def _common_dtype(dtypes: Sequence[pl.DataType]) -> pl.DataType | None:
 
 
 def _casts_exactly(column: pl.Series, dtype: pl.DataType) -> bool:
-    """Whether the cast neither joins distinct values nor parts a value from its equal."""
+    """Whether distinct values stay distinct after the cast, and equal ones stay equal."""
     if column.dtype == dtype or is_text(dtype) or column.dtype == pl.Boolean:
         return True
     cast = column.cast(dtype, strict=False)
