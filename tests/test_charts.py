@@ -128,6 +128,14 @@ def test_thinned_curves_keep_their_shape_and_thresholds(name, x, y):
         assert nearby.min() - 1e-8 <= height <= nearby.max() + 1e-8
 
 
+@pytest.mark.parametrize("name", ["roc", "pr"])
+def test_thinning_by_blocks_keeps_the_same_points(name, request):
+    plot = getattr(binary(generated(5_000), weight="c").plot, name)
+    in_one_block = table(plot("g"))
+    request.getfixturevalue("small_blocks")
+    assert table(plot("g")).equals(in_one_block)
+
+
 def test_charts_stay_small():
     log = generated(200_000)
     for task, name in [
@@ -234,10 +242,13 @@ def test_rare_events_zoom_in():
     assert "1.0" not in texts(task.plot.calibration())
 
 
-def test_the_sweep_draws_the_verbs_values():
+@pytest.mark.parametrize("options", [{}, {"weight": "c"}, {"count": "c"}])
+@pytest.mark.parametrize("score", [pl.col("s"), pl.col("s").round(2).cast(pl.Float32)])
+def test_the_sweep_draws_the_verbs_values(score, options):
+    task = binary(LOG.with_columns(score), **options)
     profit = (pl.col("tp") - 2 * pl.col("fp")).alias("pro.fit")
-    drawn = table(binary().plot.threshold_sweep(metrics=profit))
-    expected = binary().threshold_sweep(profit, thresholds=drawn["threshold"])
+    drawn = table(task.plot.threshold_sweep(metrics=profit))
+    expected = task.threshold_sweep(profit, thresholds=drawn["threshold"])
     assert drawn["m0"].to_list() == expected["pro.fit"].to_list()
 
 
@@ -245,9 +256,9 @@ def test_the_sweep_draws_the_verbs_values():
 def test_densities_add_up_to_the_complete_rows(name):
     log = LOG.with_columns(v=pl.when(pl.col("g") != "a").then("v").otherwise(np.nan))
     complete = log.filter(pl.col("g") != "a")
-    assert table(getattr(regression(log).plot, name)())["mass"].sum() == complete.height
+    assert table(getattr(regression(log).plot, name)())["weight"].sum() == complete.height
     weighted = table(getattr(regression(log, weight="s").plot, name)())
-    assert weighted["mass"].sum() == pytest.approx(complete["s"].sum())
+    assert weighted["weight"].sum() == pytest.approx(complete["s"].sum())
 
 
 def test_an_outlier_does_not_flatten_a_density():
@@ -259,7 +270,7 @@ def test_an_outlier_does_not_flatten_a_density():
 
 def test_a_constant_has_a_density():
     chart = pl.DataFrame({"y": [3.0] * 5}).eval.regression("y", "y").plot.predicted_vs_actual()
-    assert table(chart)["mass"].to_list() == [5]
+    assert table(chart)["weight"].to_list() == [5]
 
 
 def test_metric_points_carry_the_intervals():
@@ -284,6 +295,17 @@ def test_a_temporal_key_gives_a_line_on_its_own_clock():
     assert {"a", "b", "c"} <= set(texts(chart))
 
 
+def test_a_trend_has_the_values_of_the_largest_segments():
+    row = pl.int_range(pl.len())
+    log = LOG.with_columns(g=row.sqrt().floor().cast(int), day=pl.date(2026, 1, 1 + row % 3))
+    drawn = table(binary(log).plot.metric("accuracy", ["day", "g"]))
+    expected = (
+        binary(log).metrics("accuracy", by=["g", "day"]).filter(pl.col("g").is_between(16, 23))
+    )
+    assert drawn["name", "period"].rows() == expected["g", "day"].cast(pl.String).rows()
+    np.testing.assert_allclose(drawn["value"], expected["accuracy"])
+
+
 @pytest.mark.parametrize("task", [binary, multiclass])
 def test_a_summary_draws_what_its_task_draws(task):
     summary = task().summarize(by=["g", "c"])
@@ -302,6 +324,7 @@ def test_a_summary_draws_what_its_task_draws(task):
         (lambda: regression().plot.roc(), "is for binary and multiclass"),
         (lambda: binary().plot.residuals(), "is for regression"),
         (lambda: LOG.eval.binary("y", "y").plot.pr(), "needs scores"),
+        (lambda: binary().plot.roc(pe.Each("g", "k")), "keys of one slicing"),
         (lambda: binary().plot.metric("recal"), "nearest names"),
         (lambda: binary().plot.metric(["recall", "f1"]), "one metric"),
         (lambda: regression(LOG.lazy(), weight="v").plot.residuals(), "not negative"),

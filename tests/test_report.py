@@ -6,7 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from html.parser import HTMLParser
 from pathlib import Path
@@ -15,6 +15,7 @@ import polars as pl
 import pytest
 
 import polars_eval as pe
+from polars_eval.kinds import KINDS
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
@@ -134,6 +135,25 @@ def test_the_charts_suit_the_task(page, tmp_path):
     assert [row.all("td")[0].text for row in labels.all("tr")[1:]] == ["<yes>", "n.o"]
     numbers = report(LOG.eval.regression("s", "s"), tmp_path, time=pl.col("day").dt.day())
     assert chart_titles(numbers)[:3] == ["Predicted and actual", "Residuals", "mae over time"]
+
+
+def test_a_kind_with_no_charts_gets_the_tables_and_the_trend(tmp_path, monkeypatch):
+    monkeypatch.setitem(KINDS, "regression", KINDS["regression"])  # Restores it afterwards.
+    replace(KINDS["regression"], charts=[], headlines=["r2"])
+    page = report(LOG.drop_nulls("s").eval.regression("s", "s"), tmp_path, by=KEY, time="day")
+    assert [h2.text for h2 in page.all("h2")] == [f"By {KEY}", "Over time"]
+    assert chart_titles(page) == [f"r2 by {KEY}", "r2 over time"]
+
+
+def test_each_slicing_gets_the_sections_that_it_would_get_alone(task, tmp_path):
+    slicings = [KEY, "day", ["day", KEY]]
+    sections = report(task, tmp_path, by=pe.Each(*slicings), time="day").all("section")
+    assert len(sections) == 8
+    for by, table, charts in zip(slicings, sections[1::2], sections[2::2], strict=False):
+        _, own_table, own_charts = report(task, tmp_path, by=by).all("section")
+        assert table == own_table
+        assert charts.all("figure") == own_charts.all("figure")
+    assert sections[4].all("h2")[0].text == "Segments side by side: day"
 
 
 def test_scores_that_are_not_probabilities_get_no_calibration(tmp_path):

@@ -1,4 +1,8 @@
-"""Result tables as Altair charts, and as one HTML page."""
+"""Altair charts, and the report that puts them on one HTML page.
+
+Each chart is a `Drawing`: the questions that it asks, and a function that draws the answers. The
+source is read once, for one drawing in `plots.py` or for all of them together in `report.py`.
+"""
 
 from polars_eval.charts.extra import plot_extra
 

@@ -2,43 +2,57 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import altair as alt
 import polars as pl
 
 from polars_eval.charts import style
-from polars_eval.charts.segments import SEGMENT, Segments, largest_classes
-from polars_eval.charts.style import Chart, text_tip
-from polars_eval.charts.subject import Subject
+from polars_eval.charts.drawing import Drawing
+from polars_eval.charts.segments import SEGMENT, Segments, Slicing, largest_classes
+from polars_eval.charts.style import Chart
 from polars_eval.charts.wording import UNDEFINED, count_text, share_text, value_text
 from polars_eval.inputs.labels import is_positive
-from polars_eval.inputs.segments import By
+from polars_eval.questions.question import Answer, SegmentQuestion
+from polars_eval.sources.source import Source
+from polars_eval.state import columns
+from polars_eval.state.columns import ACTUAL, PREDICTED
+from polars_eval.state.needs import PREDICTIONS
+from polars_eval.state.problems import ClassifierState
 
 MOST_CLASSES = 20
 MOST_CLASSES_IN_PANELS = 12
-ROOMY_CELL = 40
-"""The side, in pixels, from which a cell has room for its share under its count."""
-
-# The count and the share of each binary cell, by (actual, predicted). Positive comes first.
-BINARY_CELLS = {
-    (0, 0): ("tp", "tpr"),
-    (0, 1): ("fn", "fnr"),
-    (1, 0): ("fp", "fpr"),
-    (1, 1): ("tn", "tnr"),
-}
+LARGE_CELL = 40
+"""A cell at least this many pixels wide shows its share under its count."""
 
 
-def confusion_matrix(subject: Subject, by: By) -> Chart:
-    subject.require("confusion_matrix", "binary", "multiclass")
-    settings = subject.settings
-    segments = Segments.largest(subject, subject.keys(by), style.MOST_PANELS)
+def confusion_matrix(source: Source) -> Drawing:
+    counts = SegmentQuestion("chart", PREDICTIONS, _counts)
+    return Drawing([counts], lambda slicing: _draw(slicing, counts))
+
+
+def _counts(state: ClassifierState) -> Answer:
+    """The count of each pair of classes that occurs. A yes-or-no task's are True and False."""
+    keys = [columns.SEGMENT, ACTUAL, PREDICTED]
+    cells = state.cells.select(keys).with_columns(count=state.weight).filter(pl.col("count") > 0)
+    cells = cells.group_by(keys).sum().sort(keys)
+    for role in ACTUAL, PREDICTED:
+        if (labels := state.class_labels(cells[role].to_numpy())) is not None:
+            cells = cells.with_columns(labels.alias(role))
+    return Answer(cells[columns.SEGMENT].to_numpy(), cells.drop(columns.SEGMENT))
+
+
+def _draw(slicing: Slicing, counts: SegmentQuestion) -> Chart:
+    settings, segments = slicing.settings, slicing.largest(style.MOST_PANELS)
     notes = ["Shaded by share of the actual class.", *segments.notes]
-    if settings.kind == "binary":
-        names, cells = _binary_names(subject), _binary_cells(segments)
+    if slicing.classes is None:
+        labels, names = pl.Series([True, False]), _yes_and_no(slicing)
     else:
         most = MOST_CLASSES_IN_PANELS if segments.keyed else MOST_CLASSES
-        classes, cut = largest_classes(subject.ask("one_vs_all", "support"), most)
-        names, cells = classes["name"].to_list(), _multiclass_cells(segments, classes)
+        classes, cut = largest_classes(slicing.classes, most)
+        labels, names = classes["class_label"], classes["name"].to_list()
         notes += cut
+    cells = _grid(segments, labels, segments.ask(counts))
     if settings.weighted:
         notes.append("Counts are weighted.")
     longest = max(map(len, map(count_text, cells["count"])), default=1)
@@ -46,13 +60,13 @@ def confusion_matrix(subject: Subject, by: By) -> Chart:
         style.PANEL_SIDE - 40 if segments.keyed else style.SIDE, len(names) * (6 * longest + 8)
     )
     actual = f"Actual ({settings.names['actual']})"
-    panels = [_heat_map(segment.of(cells), names, actual, side) for segment in segments]
-    return segments.arranged(panels, "Confusion matrix", notes)
+    panels = [_heat_map(segment.rows_of(cells), names, actual, side) for segment in segments]
+    return segments.side_by_side(panels, "Confusion matrix", notes)
 
 
-def _binary_names(subject: Subject) -> list[str]:
-    """The positive label and the other one. Data with one class only may not name both."""
-    found, positive = subject.labels(), subject.settings.positive
+def _yes_and_no(slicing: Slicing) -> list[str]:
+    """The names of the positive class and of the other one, either of which the data may lack."""
+    found, positive = slicing.pooled.actual_labels(), slicing.settings.positive
     flag = is_positive(pl.col("actual"), found.dtype, positive)
     yes, no = (found.to_frame().filter(side)["actual"].first() for side in (flag, ~flag))
     if positive is None and (yes is None or no is None):
@@ -61,32 +75,16 @@ def _binary_names(subject: Subject) -> list[str]:
     return [name, f"not {name}" if no is None else value_text(no)]
 
 
-def _binary_cells(segments: Segments) -> pl.DataFrame:
-    table = segments.ask("metrics", *BINARY_CELLS.values())
-    return pl.concat(
-        table.select(SEGMENT, row=pl.lit(row), column=pl.lit(column), count=count, share=share)
-        for (row, column), (count, share) in BINARY_CELLS.items()
-    )
-
-
-def _multiclass_cells(segments: Segments, classes: pl.DataFrame) -> pl.DataFrame:
-    """The grid of the shown classes. It is built from filled cells, as classes can be many."""
-    filled = segments.ask("confusion_matrix", "actual", zeros=False)
-    labels = classes.select("class_label").with_row_index()
-    present = filled.select(SEGMENT, "actual").unique().with_columns(empty_share=0.0)
+def _grid(segments: Segments, labels: pl.Series, counts: pl.DataFrame) -> pl.DataFrame:
+    """Every cell of the classes shown. Shares are of the whole actual class, shown or not."""
+    totals = counts.group_by(SEGMENT, ACTUAL).agg(total=pl.sum("count"))
     return (
-        pl.DataFrame({SEGMENT: range(len(segments.shown))}, {SEGMENT: pl.UInt32})
-        .join(labels.select(row="index", actual="class_label"), how="cross")
-        .join(labels.select(column="index", predicted="class_label"), how="cross")
-        .join(filled, [SEGMENT, "actual", "predicted"], "left")
-        .join(present, [SEGMENT, "actual"], "left")
-        .select(
-            SEGMENT,
-            "row",
-            "column",
-            pl.col("count").fill_null(0),
-            pl.coalesce("share", "empty_share"),
-        )
+        segments.numbers.join(labels.to_frame(ACTUAL).with_row_index("row"), how="cross")
+        .join(labels.to_frame(PREDICTED).with_row_index("column"), how="cross")
+        .join(counts, [SEGMENT, ACTUAL, PREDICTED], "left")
+        .join(totals, [SEGMENT, ACTUAL], "left")
+        .with_columns(pl.col("count").fill_null(0))
+        .with_columns(share=pl.col("count") / pl.col("total"))
         .sort(SEGMENT, "row", "column")
     )
 
@@ -111,24 +109,17 @@ def _heat_map(cells: pl.DataFrame, names: list[str], actual: str, side: int) -> 
             domain=names
         ),
         alt.Y("actual:N", axis=style.axis(actual, **plain)).scale(domain=names),
-        tooltip=[
-            text_tip("actual", "Actual"),
-            text_tip("predicted", "Predicted"),
-            text_tip("count", "Count"),
-            text_tip("percent", "Share of actual class"),
-        ],
+        tooltip=style.tips(None, actual="Actual", predicted="Predicted", count="Count")
+        + style.tips(None, percent="Share of actual class"),
     )
     shade = alt.Fill("share:Q", legend=None).scale(domain=[0, 1], range=["#f4f8fc", "#005a8e"])
-    ink = alt.when(alt.datum.share > 0.6).then(alt.value("white")).otherwise(alt.value("#1a1d21"))
-    words, roomy = base.encode(color=ink), cell >= ROOMY_CELL
+    legible = alt.ColorValue("#1a1d21", condition={"test": "datum.share > 0.6", "value": "white"})
+    words, large = base.encode(legible), cell >= LARGE_CELL
+    font: Any = {"fontSize": 14 if cell >= 75 else 10, "fontWeight": "bold" if large else "normal"}
     layers = [
         base.mark_rect(stroke="white", strokeWidth=2).encode(shade),
-        words.mark_text(
-            dy=-6 * roomy,
-            fontSize=14 if cell >= 75 else 10,
-            fontWeight="bold" if roomy else "normal",
-        ).encode(text="count:N"),
+        words.mark_text(dy=-6 * large, **font).encode(text="count:N"),
     ]
-    if roomy:
+    if large:
         layers.append(words.mark_text(dy=9, fontSize=10).encode(text="percent:N"))
-    return style.layered(*layers, width=side).properties(data=style.embedded(table))
+    return style.layered(*layers, width=side, table=table)

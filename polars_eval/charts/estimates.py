@@ -10,71 +10,82 @@ import altair as alt
 import polars as pl
 
 from polars_eval.charts import style
+from polars_eval.charts.drawing import Drawing
 from polars_eval.charts.periods import Periods, is_time
-from polars_eval.charts.segments import PERIOD, SEGMENT, Segments
-from polars_eval.charts.style import Chart, text_tip, tip
-from polars_eval.charts.subject import Subject
+from polars_eval.charts.segments import PERIOD, SEGMENT, Segments, Slicing
+from polars_eval.charts.style import Chart, tips
 from polars_eval.charts.wording import UNDEFINED, meaning_text, number_text, rows_text
 from polars_eval.errors import EvalError
 from polars_eval.inference.intervals import CI, Confidence
-from polars_eval.inputs.labels import is_text
+from polars_eval.inputs.dtypes import is_text
 from polars_eval.inputs.segments import By
-from polars_eval.metrics import request
-from polars_eval.metrics.counts import COUNTS
 from polars_eval.metrics.metric import Metric
+from polars_eval.questions import request
+from polars_eval.questions.metrics import Metrics
+from polars_eval.sources.source import Source
 
 MOST_POINTS = 30
 MOST_PERIODS = 400
 ROW_HEIGHT = 22
 TREND_HEIGHT = 220
 
-TIPS = [
-    tip("value", "Value", ",.4~r"),
-    tip("low", "Interval from", ",.4~r"),
-    tip("high", "Interval to", ",.4~r"),
-    tip("n", "Rows", ","),
-    tip("n_missing", "Rows left out", ","),
-]
+TIPS = tips(",.4~r", value="Value", low="Interval from", high="Interval to")
+TIPS += tips(",", n="Rows", n_missing="Rows left out")
 
 
-def metric(subject: Subject, asked: str | pl.Expr, by: By, ci: CI | None) -> Chart:
-    resolved = request.resolve(subject.settings, [asked])
+def metric(source: Source, asked: str | pl.Expr, by: By, ci: CI | None) -> Chart:
+    resolved = request.resolve(source.settings, [asked])
     if len(resolved) != 1:
         raise EvalError(
             "plot.metric draws one metric. Call it for each, and join the charts with |."
         )
-    estimate, keys = Estimate(resolved[0], ci), subject.keys(by)
-    time = next((name for name, key in keys.items() if is_time(subject.dtype(key))), None)
+    estimate, keys = Estimate(resolved[0], ci), source.keys(by)
+    time = next((name for name, key in keys.items() if is_time(source, key)), None)
     if time is None:
-        segments = Segments.largest(subject, keys, MOST_POINTS)
-        overall = subject.ask("metrics", asked)[estimate.metric.name].item() if keys else None
-        return estimate.points(segments, segments.ask("metrics", asked, ci=ci), overall)
-    periods = Periods.of(subject, time, keys.pop(time), MOST_PERIODS)
-    segments = Segments.largest(subject, keys, len(style.COLORS), periods.key)
-    return estimate.trend(segments, periods, segments.ask("metrics", asked, ci=ci))
+        return estimate.by_segment().read(source, keys)
+    periods = Periods.of(source, time, keys.pop(time), MOST_PERIODS)
+    return estimate.over_time(periods).read(source, keys | {PERIOD: periods.key})
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Draws one metric from a `metrics` table, which may hold others too."""
+    """A metric with its `ci=` argument, and the two ways to draw it."""
 
-    metric: Metric
+    metric: Metric[Any]
     ci: CI | None
 
-    def points(self, segments: Segments, table: pl.DataFrame, overall: float | None) -> Chart:
+    def by_segment(self) -> Drawing:
+        values, plain = Metrics([self.metric], self.ci), Metrics([self.metric], None)
+
+        def draw(slicing: Slicing) -> Chart:
+            segments, overall = slicing.largest(MOST_POINTS), None
+            # The total of all the data, such as its `tp`, would dwarf those of the segments.
+            if segments.keyed and not self.metric.is_total:
+                overall = slicing.overall(plain)[self.metric.name].item()
+            return self._points(segments, segments.ask(values), overall)
+
+        return Drawing([values, plain], draw)
+
+    def over_time(self, periods: Periods) -> Drawing:
+        values = Metrics([self.metric], self.ci)
+
+        def draw(slicing: Slicing) -> Chart:
+            segments = slicing.largest(len(style.COLORS))
+            return self._trend(segments, periods, segments.ask_by_period(values))
+
+        return Drawing([values], draw)
+
+    def _points(self, segments: Segments, table: pl.DataFrame, overall: float | None) -> Chart:
         names = pl.Series([segment.name for segment in segments], dtype=pl.String)
         table = self._values(table).with_columns(name=names)
         if all(is_text(dtype) and dtype != pl.Enum for dtype in segments.keys.dtypes):
             table = table.sort("value", descending=True, nulls_last=True, maintain_order=True)
-        y = alt.Y(
-            "name:N",
-            axis=style.axis(
-                segments.title or None, ticks=False, domain=False, grid=True, labelPadding=6
-            ),
+        axis = style.axis(
+            segments.title or None, ticks=False, domain=False, grid=True, labelPadding=6
         )
-        base = alt.Chart().encode(y.scale(domain=table["name"].to_list()))
+        base = alt.Chart().encode(alt.Y("name:N", axis=axis).scale(domain=table["name"].to_list()))
         x = self._position
-        marks = base.encode(tooltip=[text_tip("name", "Segment"), *TIPS])
+        marks = base.encode(tooltip=tips(None, name="Segment") + TIPS)
         layers = [
             marks.mark_rule(color=style.COLORS[0], strokeWidth=2, opacity=0.6).encode(
                 alt.X("low:Q", **x), x2="high:Q"
@@ -90,15 +101,15 @@ class Estimate:
             ),
         ]
         notes = [*self._notes(table, "Bars"), *segments.notes]
-        if overall is not None and math.isfinite(overall) and not self._grows_with_rows:
-            layers.insert(0, style.reference(x=float(overall)))
+        if overall is not None and math.isfinite(overall):
+            layers.insert(0, style.reference(x=float(f"{overall:.9g}")))  # Rounded as the data is.
             notes.append(f"Dashed is all the data: {number_text(overall)}.")
         table = table.with_columns(rows=pl.Series(map(rows_text, table["n"]), dtype=pl.String))
-        chart = style.layered(*layers, width=style.SIDE, height=ROW_HEIGHT * max(table.height, 2))
-        chart = chart.properties(data=style.embedded(table))
+        height = ROW_HEIGHT * max(table.height, 2)
+        chart = style.layered(*layers, width=style.SIDE, height=height, table=table)
         return style.titled(chart, segments.heading(self.metric.name), notes)
 
-    def trend(self, segments: Segments, periods: Periods, table: pl.DataFrame) -> Chart:
+    def _trend(self, segments: Segments, periods: Periods, table: pl.DataFrame) -> Chart:
         undated = table.filter(pl.col(PERIOD).is_null())
         table = table.drop_nulls(PERIOD)
         names = [segment.name for segment in segments]
@@ -112,11 +123,11 @@ class Estimate:
         )
         y = self._position
         line = base.encode(alt.Y("value:Q", **y))
-        tips = [text_tip("name", "Segment"), text_tip("period", "Period"), *TIPS]
+        tooltip = tips(None, name="Segment", period="Period") + TIPS
         dot = 24 if table[PERIOD].n_unique() <= 60 else 6
         layers = [
             line.mark_line(strokeWidth=1.5, strokeJoin="round"),
-            line.mark_circle(size=dot, opacity=1).encode(tooltip=tips),
+            line.mark_circle(size=dot, opacity=1).encode(tooltip=tooltip),
         ]
         if values["low"].count():
             band = base.mark_area(opacity=0.36 / max(len(names), 2))
@@ -124,8 +135,7 @@ class Estimate:
         notes = [*self._notes(values, "Bands"), *periods.notes, *segments.notes]
         if left_out := int(undated["n"].sum()):
             notes.append(f"Not shown, for lack of a time: {rows_text(left_out)}.")
-        chart = style.layered(*layers, width=style.WIDE, height=TREND_HEIGHT)
-        chart = chart.properties(data=style.embedded(values))
+        chart = style.layered(*layers, width=style.WIDE, height=TREND_HEIGHT, table=values)
         return style.titled(chart, segments.heading(f"{self.metric.name} over time"), notes)
 
     @property
@@ -144,12 +154,6 @@ class Estimate:
         return table.select("n", "n_missing").with_columns(
             value=column(""), low=column("_low"), high=column("_high")
         )
-
-    @property
-    def _grows_with_rows(self) -> bool:
-        """Whether it is a total, such as `tp`, whose value for all the data dwarfs a segment's."""
-        parts = self.metric.parts or [self.metric]
-        return any(part in (*COUNTS, *request.ROW_COUNTS.values()) for part in parts)
 
     def _notes(self, values: pl.DataFrame, marks: str) -> list[str]:
         notes = [meaning_text(self.metric)] if self.metric.meaning else []

@@ -9,77 +9,67 @@ import altair as alt
 import polars as pl
 
 from polars_eval.charts import style
+from polars_eval.charts.drawing import Drawing
 from polars_eval.charts.lines import CLASS, Lines
-from polars_eval.charts.segments import SEGMENT, Segment
-from polars_eval.charts.style import Chart
-from polars_eval.charts.wording import UNDEFINED, joined, number_text, rows_text
-
-
-@dataclass(frozen=True)
-class Legend:
-    """A metric to show beside the name of each line."""
-
-    label: str
-    metric: str
-    table: pl.DataFrame
+from polars_eval.charts.segments import SEGMENT, Slicing
+from polars_eval.charts.wording import UNDEFINED, joined, rows_text
+from polars_eval.questions.question import SegmentQuestion
 
 
 @dataclass(frozen=True)
 class Figure:
-    """Segments by colour; or for a multiclass task, classes by colour and segments by panel."""
+    """Segments by colour; or, with a score for each class, classes by colour, segments by panel."""
 
-    lines: Lines
-    points: pl.DataFrame
-    draw: Callable[[alt.Chart], list[alt.Chart]]
-    legend: Legend | None = None
+    title: str
+    note: str
+    marks: Callable[[alt.Chart, pl.DataFrame], list[alt.Chart]]
+    """Makes a panel's layers from a chart that colours the lines, and the points of all panels."""
 
-    def chart(self, what: str, note: str) -> Chart:
-        segments, classes = self.lines.segments, self.lines.classes
-        title, notes = segments.heading(what), [f"{segments.size}.", note, *self.lines.notes]
-        if classes is None:
-            names = [segment.name for segment in segments]
-            whole = self._panel(pl.lit(True), SEGMENT, names, segments.title, style.SIDE)
-            return style.titled(whole, title, notes)
+    def of(self, *questions: SegmentQuestion) -> Drawing:
+        """The first question gives the points. A second may give each line a `caption`."""
+        return Drawing(questions, lambda slicing: self._draw(slicing, *questions))
 
-        def by_class(segment: Segment, side: int) -> alt.LayerChart:
-            own = pl.col(SEGMENT) == segment.number
-            actual = segments.subject.settings.names["actual"]
-            return self._panel(own, CLASS, classes["name"].to_list(), actual, side)
+    def _draw(self, slicing: Slicing, *questions: SegmentQuestion) -> style.Chart:
+        lines = Lines.of(slicing)
+        segments, (points, *captions) = lines.segments, lines.ask(*questions)
+        color, names, legend_title = SEGMENT, [each.name for each in segments], segments.title
+        if lines.classes is not None:
+            color, names = CLASS, lines.classes["name"].to_list()
+            legend_title = slicing.settings.names["actual"]
 
-        if not segments.keyed:
-            return style.titled(by_class(segments.shown[0], style.SIDE), title, notes)
+        def panel(in_panel: pl.Expr, side: int) -> alt.LayerChart:
+            own, *own_captions = (
+                table.filter(in_panel).rename({color: "line"}).drop(SEGMENT, CLASS, strict=False)
+                for table in (points, *captions)
+            )
+            legend = _legend(names, own["line"], *own_captions)
+            lookup = alt.LookupData(style.embedded(legend), "line", legend.drop("line").columns)
+            is_shown = bool(legend_title or captions)
+            colors = style.colors(legend["name"].to_list(), legend_title or None, legend=is_shown)
+            base = alt.Chart().transform_lookup("line", lookup).encode(colors)
+            nothing = [style.remark("Undefined for these rows")] if own.is_empty() else []
+            return style.layered(*self.marks(base, points), *nothing, width=side, table=own)
+
+        title, notes = segments.heading(self.title), [segments.size_note, self.note, *lines.notes]
+        if lines.classes is None or not segments.keyed:
+            return style.titled(panel(pl.lit(True), style.SIDE), title, notes)
         panels = [
-            style.panel(by_class(s, style.PANEL_SIDE), s.name, rows_text(s.n)) for s in segments
+            style.panel(panel(pl.col(SEGMENT) == number, style.PANEL_SIDE), name, rows_text(n))
+            for number, name, n in segments
         ]
-        if self.legend is None:
+        if not captions:
             return style.grid(panels, title, notes)
-        grid: Chart = style.grid(panels, title, notes, 2).resolve_scale(color="independent")
+        grid: style.Chart = style.grid(panels, title, notes, 2).resolve_scale(color="independent")
         return grid
 
-    def _panel(
-        self, own: pl.Expr, color: str, names: list[str], title: str, side: int
-    ) -> alt.LayerChart:
-        points = self.points.filter(own).rename({color: "line"}).drop(SEGMENT, CLASS, strict=False)
-        about = self._about(own, color, names, points["line"])
-        lookup = alt.LookupData(style.embedded(about), "line", about.drop("line").columns)
-        legend = bool(title or self.legend)
-        colors = style.colors(about["name"].to_list(), title or None, legend=legend)
-        base = alt.Chart().transform_lookup("line", lookup).encode(colors)
-        nothing = [style.remark("Undefined for these rows")] if points.is_empty() else []
-        layers = style.layered(*self.draw(base), *nothing, width=side)
-        return layers.properties(data=style.embedded(points))
 
-    def _about(self, own: pl.Expr, color: str, names: list[str], drawn: pl.Series) -> pl.DataFrame:
-        """For each line: its name in the legend, its number of points, and its metrics."""
-        counts = [int((drawn == line).sum()) for line in range(len(names))]
-        about = pl.DataFrame({"points": counts}).with_row_index("line")
-        if self.legend is None:
-            names = [n if c else f"{n} ({UNDEFINED})" for n, c in zip(names, counts, strict=True)]
-        else:
-            metrics = self.legend.table.filter(own).rename({color: "line"})
-            metrics = metrics.drop(SEGMENT, CLASS, strict=False)
-            about = about.join(metrics, "line", "left", maintain_order="left")
-            # The number comes first, since a legend cuts off the end of a long name.
-            values = [f"{self.legend.label} {number_text(v)}" for v in about[self.legend.metric]]
-            names = list(map(joined, zip(values, names, strict=True)))
-        return about.with_columns(name=pl.Series(names, dtype=pl.String))
+def _legend(names: list[str], drawn: pl.Series, more: pl.DataFrame | None = None) -> pl.DataFrame:
+    """For each line: its name in the legend, its number of points, and any `more` columns."""
+    counts = [int((drawn == line).sum()) for line in range(len(names))]
+    rows = pl.DataFrame({"points": counts}).with_row_index("line")
+    if more is None:
+        names = [n if c else f"{n} ({UNDEFINED})" for n, c in zip(names, counts, strict=True)]
+    else:  # The caption comes first, since a legend cuts off the end of a long name.
+        rows = rows.join(more, "line", "left", maintain_order="left")
+        names = list(map(joined, zip(rows["caption"], names, strict=True)))
+    return rows.with_columns(name=pl.Series(names, dtype=pl.String))

@@ -10,10 +10,11 @@ import altair as alt
 import polars as pl
 
 from polars_eval.charts import style
-from polars_eval.charts.subject import Subject
 from polars_eval.charts.wording import value_text
 from polars_eval.errors import EvalError
+from polars_eval.sources.source import Source
 
+TIME = pl.Date | pl.Datetime
 UNITS = {
     "second": ("1s", timedelta(seconds=1)),
     "minute": ("1m", timedelta(minutes=1)),
@@ -26,8 +27,8 @@ UNITS = {
 }
 
 
-def is_time(dtype: pl.DataType) -> bool:
-    return isinstance(dtype, pl.Date | pl.Datetime)
+def is_time(source: Source, key: pl.Expr) -> bool:
+    return isinstance(source.keyed.select(key).collect_schema().dtypes()[0], TIME)
 
 
 @dataclass(frozen=True)
@@ -37,31 +38,40 @@ class Periods:
     notes: list[str]
 
     @classmethod
-    def of(cls, subject: Subject, name: str, key: pl.Expr, most: int) -> Periods:
-        """The key as it is, or truncated to the finest unit that leaves about `most` periods."""
-        times = subject.frame.select(time=key).drop_nulls()
-        if times.unique().head(most + 1).collect().height <= most:
+    def of(cls, source: Source, name: str, key: pl.Expr, most: int) -> Periods:
+        """The key as it is, or truncated to the finest unit that leaves about `most` periods.
+
+        This scans the key, but only to choose the unit: no number in a chart comes from it.
+        """
+        times = source.keyed.select(time=key).drop_nulls()
+        seen = pl.Series("time", dtype=times.collect_schema()["time"])
+        for batch in times.collect_batches(maintain_order=False, engine="streaming"):
+            if len(seen) > most:  # There are too many, so now only the first and the last matter.
+                batch = pl.concat([batch.min(), batch.max()]).drop_nulls()
+            seen = pl.concat([seen, batch.to_series()]).unique().sort()
+            seen = pl.concat([seen[:most], seen[most:].tail(1)])
+        if len(seen) <= most:
             return cls(name, key, [])
-        if not is_time(subject.dtype(key)):
+        if not isinstance(seen.dtype, TIME):
             raise EvalError(
                 f"{name!r} has more than {most} values, and is not a Date or a Datetime. "
                 "Convert it, as with pl.from_epoch or .str.to_datetime, or pass a coarser key."
             )
-        span = times.select(pl.max("time") - pl.min("time")).collect().item()
+        span: Any = seen.diff().sum()
         unit = next((unit for unit, (_, size) in UNITS.items() if span / size <= most), "year")
         return cls(name, key.dt.truncate(UNITS[unit][0]), [f"A point is one {unit}."])
 
     def columns(self, periods: pl.Series) -> dict[str, pl.Series]:
         """Each period's place on the axis, and its text."""
         texts = pl.Series(map(value_text, periods), dtype=pl.String)
-        if is_time(periods.dtype):
+        if isinstance(periods.dtype, TIME):
             # The data's wall clock on a UTC scale reads the same in every reader's time zone.
             clock = periods if periods.dtype == pl.Date else periods.dt.replace_time_zone(None)
             return {"time": clock.dt.epoch("ms"), "period": texts}
         return {"period": texts}
 
     def channel(self, periods: pl.Series) -> alt.X:
-        if is_time(periods.dtype):
+        if isinstance(periods.dtype, TIME):
             ticks = max(min(periods.n_unique() - 1, 5), 1)
             axis = style.axis(self.name, tickCount=ticks, format=_time_format(periods))
             return alt.X("time:T", axis=axis, scale=alt.Scale(type="utc", padding=8))
@@ -71,7 +81,7 @@ class Periods:
 
 
 def _time_format(periods: pl.Series) -> str:
-    """Vega's own labels, such as "Fri 02", leave the month and the year open."""
+    """Vega's own labels, such as "Fri 02", don't say which month or year it is."""
     span: Any = periods.sort().diff().sum()
     if periods.dtype == pl.Date or span >= timedelta(days=5):
         return "%Y-%m-%d"

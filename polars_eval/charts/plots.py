@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
 
 import polars as pl
 
 from polars_eval.charts import confusion, curves, density, estimates, sweep
+from polars_eval.charts.drawing import Drawing
 from polars_eval.charts.style import Chart
-from polars_eval.charts.subject import Subject
+from polars_eval.errors import EvalError
 from polars_eval.inference.intervals import CI
 from polars_eval.inputs.segments import By
 from polars_eval.inputs.thresholds import Thresholds
-from polars_eval.metrics.request import Asked
-from polars_eval.tables.bins import Strategy
+from polars_eval.kinds import KINDS
+from polars_eval.questions.bins import Strategy
+from polars_eval.questions.request import Asked
+from polars_eval.sources.source import Source
 
-if TYPE_CHECKING:
-    from polars_eval.summaries.summary import Summary
-    from polars_eval.tasks.base import Task
+OF_SCORES: dict[str, Callable[..., Drawing]] = {
+    "roc": curves.roc,
+    "pr": curves.pr,
+    "lift": curves.lift,
+    "calibration": curves.calibration,
+    "threshold_sweep": sweep.threshold_sweep,
+}
+CHARTS: dict[str, Callable[..., Drawing]] = OF_SCORES | {
+    "confusion_matrix": confusion.confusion_matrix,
+    "predicted_vs_actual": density.predicted_vs_actual,
+    "residuals": density.residuals,
+}
+"""What a kind's `charts` can name. Each takes the source, and then options that have defaults."""
 
 
 class Plots:
@@ -33,8 +46,20 @@ class Plots:
     'ROC curve by g'
     """
 
-    def __init__(self, source: Task[Any] | Summary) -> None:
-        self._subject = Subject(source)
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def _draw(self, name: str, by: By, *options: object) -> Chart:
+        source, settings = self._source, self._source.settings
+        if name not in KINDS[settings.kind].charts:
+            suited = " and ".join(kind.name for kind in KINDS.values() if name in kind.charts)
+            raise EvalError(
+                f"plot.{name} is for {suited} tasks, and this one is {settings.kind}. "
+                "plot.metric(name, by=...) suits every task."
+            )
+        if name in OF_SCORES:
+            settings.require_scores(f"plot.{name}")
+        return CHARTS[name](source, *options).read(source, source.keys(by))
 
     def confusion_matrix(self, by: By = None) -> Chart:
         """A heat map of the counts, shaded by their share of the actual class.
@@ -44,7 +69,7 @@ class Plots:
         >>> log = pl.DataFrame({"y": ["a", "b", "c"], "p": ["a", "b", "b"]})
         >>> chart = log.eval.multiclass("y", "p").plot.confusion_matrix()
         """
-        return confusion.confusion_matrix(self._subject, by)
+        return self._draw("confusion_matrix", by)
 
     def roc(self, by: By = None) -> Chart:
         """ROC curves with the chance line, and each curve's AUC in the legend.
@@ -54,7 +79,7 @@ class Plots:
         >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
         >>> chart = log.eval.binary("y", score="s").plot.roc()
         """
-        return curves.roc(self._subject, by)
+        return self._draw("roc", by)
 
     def pr(self, by: By = None) -> Chart:
         """Precision against recall with the prevalence line, and average precision in the legend.
@@ -64,7 +89,7 @@ class Plots:
         >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
         >>> chart = log.eval.binary("y", score="s").plot.pr()
         """
-        return curves.pr(self._subject, by)
+        return self._draw("pr", by)
 
     def threshold_sweep(self, by: By = None, *, metrics: Asked = ()) -> Chart:
         """Metrics of the counts against the threshold, with the task's own threshold marked.
@@ -77,7 +102,7 @@ class Plots:
         >>> profit = (50 * pl.col("tp") - 5 * pl.col("fp")).alias("profit")
         >>> chart = log.eval.binary("y", score="s").plot.threshold_sweep(metrics=profit)
         """
-        return sweep.threshold_sweep(self._subject, by, metrics)
+        return self._draw("threshold_sweep", by, metrics)
 
     def calibration(
         self, by: By = None, *, bins: Thresholds = 10, strategy: Strategy = "uniform"
@@ -89,7 +114,7 @@ class Plots:
         >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
         >>> chart = log.eval.binary("y", score="s").plot.calibration(bins=2)
         """
-        return curves.calibration(self._subject, by, bins, strategy)
+        return self._draw("calibration", by, bins, strategy)
 
     def lift(self, by: By = None, *, bins: int = 10) -> Chart:
         """Cumulative lift against the share of rows taken, from the top score down.
@@ -99,7 +124,7 @@ class Plots:
         >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
         >>> chart = log.eval.binary("y", score="s").plot.lift(bins=4)
         """
-        return curves.lift(self._subject, by, bins)
+        return self._draw("lift", by, bins)
 
     def residuals(self, by: By = None) -> Chart:
         """The density of predicted minus actual, against the prediction.
@@ -109,7 +134,7 @@ class Plots:
         >>> log = pl.DataFrame({"y": [1.0, 2.0, 3.0], "p": [1.5, 2.0, 2.5]})
         >>> chart = log.eval.regression("y", "p").plot.residuals()
         """
-        return density.residuals(self._subject, by)
+        return self._draw("residuals", by)
 
     def predicted_vs_actual(self, by: By = None) -> Chart:
         """The density of the predicted and actual values, on equal axes.
@@ -119,7 +144,7 @@ class Plots:
         >>> log = pl.DataFrame({"y": [1.0, 2.0, 3.0], "p": [1.5, 2.0, 2.5]})
         >>> chart = log.eval.regression("y", "p").plot.predicted_vs_actual()
         """
-        return density.predicted_vs_actual(self._subject, by)
+        return self._draw("predicted_vs_actual", by)
 
     def metric(self, name: str | pl.Expr, by: By = None, *, ci: CI | None = 0.95) -> Chart:
         """A metric or a formula: a point and an interval a segment, or a line over a temporal key.
@@ -132,4 +157,4 @@ class Plots:
         >>> log = pl.DataFrame({"g": ["a", "a", "b"], "y": [1, 1, 1], "p": [1, 0, 1]})
         >>> chart = log.eval.binary("y", "p").plot.metric("recall", by="g")
         """
-        return estimates.metric(self._subject, name, by, ci)
+        return estimates.metric(self._source, name, by, ci)

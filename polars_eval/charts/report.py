@@ -4,35 +4,32 @@ from __future__ import annotations
 
 from functools import cache
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
-
-import polars as pl
 
 from polars_eval.charts import sections, wording
 from polars_eval.charts.extra import plot_extra
-from polars_eval.charts.subject import Subject, staged
+from polars_eval.charts.periods import Periods
+from polars_eval.charts.segments import PERIOD, Slicing
 from polars_eval.errors import EvalError
 from polars_eval.inputs import arguments
 from polars_eval.inputs.arguments import Column
-from polars_eval.inputs.segments import By
-from polars_eval.inputs.spec import Settings
-from polars_eval.inputs.thresholds import DEFAULT_THRESHOLD
-from polars_eval.metrics import request
+from polars_eval.inputs.segments import By, Each, Slicings
+from polars_eval.inputs.spec import Settings, argument_of
+from polars_eval.inputs.thresholds import fixed_threshold
+from polars_eval.sources.source import Source
 from polars_eval.writing import PathName, is_url, replacing
 
 with plot_extra():
     import jinja2
     import vl_convert
 
-if TYPE_CHECKING:
-    from polars_eval.tasks.base import Task
+MOST_PERIODS = 100
 
 
 def write_report(
-    task: Task[Any],
+    source: Source,
     path: PathName,
     *,
-    by: By = None,
+    by: By | Each = None,
     time: Column | None = None,
     title: str | None = None,
 ) -> None:
@@ -41,30 +38,33 @@ def write_report(
             f"report writes a local file, and {path!r} is a URL. "
             'Write it to a path such as "report.html", and upload that.'
         )
-    subject = Subject(task)
-    settings, keys = subject.settings, subject.keys(by)
-    times = {} if time is None else subject.keys(arguments.column("time", time))
-    metrics = request.resolve(settings, ())
-    overall = subject.ask("metrics", ci=sections.LEVEL).row(0, named=True)
+    settings, slicings = source.settings, Slicings.of(by, False, source.keys)
+    keys, sets, periods = slicings.keys, [names for names in slicings.sets if names], None
+    if time is not None:
+        ((name, key),) = source.keys(arguments.column("time", time)).items()
+        periods = Periods.of(source, name, key, MOST_PERIODS)
+        keys = keys | {PERIOD: periods.key}
+    contents = sections.Contents(source, periods)
+    read = sets if periods is None else [*sets, [PERIOD]]
+    snapshot = source.read(contents.questions, keys, read, contents.optional)
 
-    parts = [sections.pictures("All the data", subject)]
-    if settings.kind == "multiclass":
-        parts.append(sections.by_class(subject))
-    if keys:
-        parts.append(sections.by_segment(subject, keys, metrics, overall))
-        named = [key.alias(name) for name, key in keys.items()]
-        parts.append(sections.pictures("Segments side by side", subject, named))
-    parts += [sections.over_time(subject, name, key) for name, key in times.items()]
+    whole = Slicing(snapshot)
+    parts = [contents.charts("All the data", whole), contents.by_class(whole)]
+    for names in sets:
+        slicing, which = Slicing(snapshot, names), f": {wording.joined(names)}" * (len(sets) > 1)
+        parts.append(contents.by_segment(slicing))
+        parts.append(contents.charts(f"Segments side by side{which}", slicing))
+    parts.append(contents.over_time(whole))
 
     page = _template().render(
         title=f"Evaluation of {settings.names['actual']}" if title is None else title,
         settings=settings,
         facts=_facts(settings),
         level=sections.LEVEL,
-        metrics=metrics,
-        overall=overall,
-        unscored=_unscored(subject) if overall["n_missing"] else 0,
-        sections=parts,
+        metrics=contents.defaults.asked,
+        overall=whole.overall(contents.defaults).row(0, named=True),
+        unscored=whole.overall(contents.unscored).item(),
+        sections=[part for part in parts if part.charts or part.table],
         vega=_vega(),
     )
     with replacing(path) as file:
@@ -74,22 +74,14 @@ def write_report(
 def _facts(settings: Settings) -> dict[str, str]:
     """The task as the user named it, with the threshold even where that is the default."""
     names = settings.names
-    facts = {role: name for role, name in names.items() if not role.startswith("score ")}
+    facts = {role: name for role, name in names.items() if argument_of(role) == role}
     if scores := [name for role, name in names.items() if role not in facts]:
         facts["scores"] = ", ".join(scores)
     if settings.positive is not None:
         facts["positive class"] = wording.value_text(settings.positive)
     if "score" in names:
-        fixed = DEFAULT_THRESHOLD if settings.threshold is None else settings.threshold
-        facts.setdefault("threshold", str(fixed))
+        facts.setdefault("threshold", str(fixed_threshold(settings.threshold)))
     return facts
-
-
-def _unscored(subject: Subject) -> int:
-    """How many rows have a label but no prediction."""
-    frame, rows = subject.rows()
-    each = rows.unscored.cast(pl.Int64) * (1 if rows.count is None else rows.repeats)
-    return int(staged(frame, rows).select(each.sum()).collect().item())
 
 
 @cache

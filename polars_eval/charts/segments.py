@@ -1,23 +1,56 @@
-"""The segments and classes that a chart has room for, numbered from 0 and named."""
+"""Choosing the segments and classes that a chart has room for, and asking only about those."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import altair as alt
+import numpy as np
 import polars as pl
 
 from polars_eval.charts import style
-from polars_eval.charts.subject import Subject
 from polars_eval.charts.wording import joined, largest_note, row_texts, rows_text
-from polars_eval.inputs.segments import staged_keys
+from polars_eval.inputs.segments import Slicings
+from polars_eval.questions.metrics import one_vs_all
+from polars_eval.questions.question import Question, Slice
+from polars_eval.sources.source import Snapshot
+from polars_eval.state.problems import ClassifierState
 
 # With a space, neither can be the name of a metric.
 SEGMENT = "chart segment"
 PERIOD = "chart period"
+
+
+class Slicing:
+    """A snapshot split by the keys in `names`. Charts of one slicing share its sorted scores."""
+
+    def __init__(self, snapshot: Snapshot, names: Sequence[str] = ()) -> None:
+        self.snapshot, self.names, self.settings = snapshot, list(names), snapshot.models[0]
+        self._largest: dict[int, Segments] = {}
+
+    def largest(self, most: int) -> Segments:
+        if most not in self._largest:
+            self._largest[most] = Segments(self, most)
+        return self._largest[most]
+
+    @property
+    def pooled(self) -> Any:
+        """The state of all the data."""
+        return self.snapshot.slice(()).states[0]
+
+    def overall(self, question: Question) -> pl.DataFrame:
+        """The answer for all the data."""
+        return self.snapshot.ask(question, Slicings({}, [[]]))
+
+    @cached_property
+    def classes(self) -> pl.DataFrame | None:
+        """Each class's `place`, `class_label` and `support`; None for a yes-or-no task."""
+        state = self.pooled
+        if not isinstance(state, ClassifierState) or state.class_labels(np.arange(0)) is None:
+            return None
+        return self.overall(one_vs_all(self.settings, ["support"], None)).with_row_index("place")
 
 
 class Segment(NamedTuple):
@@ -25,70 +58,63 @@ class Segment(NamedTuple):
     name: str
     n: int
 
-    def of(self, table: pl.DataFrame) -> pl.DataFrame:
+    def rows_of(self, table: pl.DataFrame) -> pl.DataFrame:
         return table.filter(pl.col(SEGMENT) == self.number).drop(SEGMENT)
 
 
-@dataclass(frozen=True)
 class Segments:
-    """The largest segments, in key order. Without keys, all the data is the one segment."""
+    """The `most` largest segments, numbered from 0 in key order. With no keys, there is one."""
 
-    subject: Subject
-    """Narrowed to these segments, so that no curve is computed for the others."""
-    by: list[pl.Expr]
-    keys: pl.DataFrame
-    shown: list[Segment]
-    notes: list[str]
-
-    @classmethod
-    def largest(
-        cls, subject: Subject, keys: dict[str, pl.Expr], most: int, period: pl.Expr | None = None
-    ) -> Segments:
-        staged = staged_keys(keys)
-        aliased = [key.alias(name) for name, key in staged.items()]
-        sizes = subject.ask("metrics", "n", by=aliased)
-        kept = _largest(sizes, pl.col("n"), most)
-        own = kept.select(list(staged))
-        names = row_texts(own) if keys else ["All rows"]
-        shown = [Segment(i, *pair) for i, pair in enumerate(zip(names, kept["n"], strict=True))]
-        notes = largest_note(kept.height, sizes.height, "segments")
-
-        columns = {} if period is None else {PERIOD: period}
-        if keys:
-            number = pl.struct(aliased).map_batches(
-                partial(_number, own), pl.UInt32, is_elementwise=True
-            )
-            columns = {SEGMENT: number} | columns
-        if columns and subject.has_rows:
-            subject = subject.narrowed(
-                columns, pl.col(SEGMENT).is_not_null() if keys else pl.lit(True)
-            )
-            columns = {name: pl.col(name) for name in columns}
-        by = [column.alias(name) for name, column in columns.items()]
-        return cls(subject, by, own.rename(dict(zip(staged, keys, strict=True))), shown, notes)
+    def __init__(self, slicing: Slicing, most: int) -> None:
+        self.slicing, self.keyed = slicing, bool(slicing.names)
+        self.title = joined(slicing.names)
+        every = slicing.snapshot.slice(slicing.names)
+        sizes = pl.Series(every.states[0].n)
+        self._chosen = _is_among_largest(sizes, most).to_numpy()
+        self.keys = every.keys.filter(self._chosen) if self.keyed else every.keys
+        names = row_texts(self.keys) if self.keyed else ["All rows"]
+        pairs = zip(names, sizes.filter(self._chosen), strict=True)
+        self.shown = [Segment(number, name, n) for number, (name, n) in enumerate(pairs)]
+        self.notes = largest_note(len(self.shown), len(sizes), "segments")
 
     def __iter__(self) -> Iterator[Segment]:
         return iter(self.shown)
 
-    @property
-    def keyed(self) -> bool:
-        return self.keys.width > 0
+    @cached_property
+    def _snapshot(self) -> Snapshot:
+        return self.slicing.snapshot.only(self.slicing.names, self._chosen)
 
     @property
-    def title(self) -> str:
-        return joined(self.keys.columns)
+    def numbers(self) -> pl.DataFrame:
+        return pl.DataFrame({SEGMENT: np.arange(len(self.shown), dtype=np.uint32)})
+
+    def ask(self, question: Question) -> pl.DataFrame:
+        """The answer for these segments, with the column SEGMENT in place of their keys."""
+        numbered = _WithKeys(question, self.numbers)
+        return self._snapshot.ask(numbered, Slicings({}, [self.slicing.names]))
+
+    def ask_by_period(self, question: Question) -> pl.DataFrame:
+        """The answer for each SEGMENT and PERIOD, from a snapshot that has that key last."""
+        snapshot, names = self.slicing.snapshot, [*self.slicing.names, PERIOD]
+        keys = snapshot.slice(names).keys
+        segment = np.zeros(keys.height, np.uint32)
+        if self.keyed:  # The keys are sorted, so the periods of a segment are consecutive.
+            segment = keys[:, :-1].to_struct().rle_id().to_numpy()
+        chosen, number = self._chosen[segment], (np.cumsum(self._chosen) - 1)[segment]
+        shown = pl.DataFrame({SEGMENT: number, PERIOD: keys[PERIOD]}).filter(chosen)
+        return snapshot.only(names, chosen).ask(_WithKeys(question, shown), Slicings({}, [names]))
 
     def heading(self, what: str) -> str:
         return f"{what} by {self.title}" if self.keyed else what
 
     @property
-    def size(self) -> str:
-        return rows_text(sum(segment.n for segment in self))
+    def size_note(self) -> str:
+        return f"{rows_text(sum(segment.n for segment in self))}."
 
-    def arranged(
+    def side_by_side(
         self, panels: list[alt.LayerChart], what: str, notes: list[str], details: Sequence[str] = ()
     ) -> style.Chart:
-        """One chart from a panel for each segment, with its name, its size and any detail."""
+        """Join a panel for each segment into one chart, each under its name, size and detail."""
         about = [
             ", ".join([rows_text(segment.n), *details[segment.number : segment.number + 1]])
             for segment in self
@@ -98,30 +124,24 @@ class Segments:
         named = map(style.panel, panels, (segment.name for segment in self), about)
         return style.grid(list(named), self.heading(what), notes)
 
-    def ask(self, verb: str, *args: Any, **options: Any) -> pl.DataFrame:
-        """The verb's table, with the segment's number in place of its keys."""
-        return self.numbered(self.subject.ask(verb, *args, by=self.by, **options))
 
-    def numbered(self, table: pl.DataFrame) -> pl.DataFrame:
-        if self.keyed:
-            return table.drop_nulls(SEGMENT)
-        return table.with_columns(pl.lit(0, pl.UInt32).alias(SEGMENT))
+class _WithKeys(Question):
+    """A question with other key columns, so that a user's key can have any name, such as `n`."""
+
+    def __init__(self, question: Question, keys: pl.DataFrame) -> None:
+        super().__init__(question.verb, question.needs, question.metrics)
+        self.question, self.keys = question, keys
+
+    def result(self, slices: Iterable[Slice]) -> pl.DataFrame:
+        return self.question.result(each._replace(keys=self.keys) for each in slices)
 
 
 def largest_classes(classes: pl.DataFrame, most: int) -> tuple[pl.DataFrame, list[str]]:
-    """The most frequent of a `one_vs_all` table, in class order and with a `name`; and a note."""
-    kept = _largest(classes, pl.col("support"), most)
+    """The most frequent classes of a `one_vs_all` table, each with a `name`, and a note if cut."""
+    kept = classes.filter(_is_among_largest(classes["support"], most))
     names = pl.Series("name", row_texts(kept.select("class_label")), pl.String)
     return kept.with_columns(names), largest_note(kept.height, classes.height, "classes")
 
 
-def _largest(table: pl.DataFrame, size: pl.Expr, most: int) -> pl.DataFrame:
-    return table.filter(size.rank("ordinal", descending=True) <= most)
-
-
-def _number(shown: pl.DataFrame, keys: pl.Series) -> pl.Series:
-    numbered = shown.with_row_index(SEGMENT).cast({SEGMENT: pl.UInt32})
-    found = keys.struct.unnest().join(
-        numbered, shown.columns, "left", nulls_equal=True, maintain_order="left"
-    )
-    return found[SEGMENT]
+def _is_among_largest(sizes: pl.Series, most: int) -> pl.Series:
+    return sizes.rank("ordinal", descending=True) <= most

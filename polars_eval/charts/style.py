@@ -1,7 +1,7 @@
 """What all charts share: colours, sizes, embedded data, titles and panels.
 
 Users' text goes only into data values, scale domains and the titles of charts, axes and legends.
-Vega-Lite builds expressions from field names, a field's own title and a `sort` list.
+It must never be a field's name or title, or in a `sort` list: Vega-Lite turns those into code.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ COLORS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#00
 MUTED = "#5f6670"
 GRID = "#e8eaed"
 
+# Sizes are in pixels.
 SIDE = 320
 PANEL_SIDE = 220
 WIDE = 440
@@ -31,18 +32,14 @@ PANEL_COLUMNS = 3
 LABEL_WIDTH = 280
 CHARACTER_WIDTH = 5.2
 
-RARE = 0.25
+ZOOM_BELOW = 0.25
 """An axis of probabilities zooms in where all of them are below this."""
 
 
 def embedded(table: pl.DataFrame) -> Any:
-    """Inline data, which Altair's row limit leaves alone. Thresholds keep every digit."""
-    rounded = table.with_columns(
-        (
-            pl.selectors.float() - pl.selectors.by_name("threshold", require_all=False)
-        ).round_sig_figs(9)
-    )
-    rows = rounded.iter_rows(named=True)
+    """A table as inline data, which has no row limit. Floats are rounded, except thresholds."""
+    floats = pl.selectors.float() - pl.selectors.by_name("threshold", require_all=False)
+    rows = table.with_columns(floats.round_sig_figs(9)).iter_rows(named=True)
     return escaping.inline_data([{name: _as_json(v) for name, v in row.items()} for row in rows])
 
 
@@ -63,75 +60,62 @@ def unit_axis(title: str, top: float = 1) -> dict[str, Any]:
 
 def colors(names: Sequence[str], title: str | None, *, legend: bool = True) -> alt.Color:
     """The field `name` by colour. The legend lists a name even where it has nothing to draw."""
-    key = alt.Legend(
-        title=title,
-        labelLimit=LABEL_WIDTH,
-        symbolType="stroke",
-        symbolOpacity=1,
-        symbolStrokeWidth=3,
-    )
+    symbols: Any = {"symbolType": "stroke", "symbolOpacity": 1, "symbolStrokeWidth": 3}
+    entries = alt.Legend(title=title, labelLimit=LABEL_WIDTH, **symbols)
     scale = alt.Scale(domain=list(names), range=COLORS[: max(len(names), 1)])
-    return alt.Color("name:N", scale=scale, legend=key if legend else None)
+    return alt.Color("name:N", scale=scale, legend=entries if legend else None)
 
 
-def tip(field: str, title: str, format: str = ".4~f") -> alt.Tooltip:
-    return alt.Tooltip(f"{field}:Q", title=title, format=format)
-
-
-def text_tip(field: str, title: str) -> alt.Tooltip:
-    return alt.Tooltip(f"{field}:N", title=title)
+def tips(format: str | None = ".4~f", **titles: str) -> list[alt.Tooltip]:
+    """Lines of a tooltip, from the title of each field. With no `format`, the fields are text."""
+    dtype, shown = ("N", alt.Undefined) if format is None else ("Q", format)
+    return [alt.Tooltip(f"{key}:{dtype}", title=text, format=shown) for key, text in titles.items()]
 
 
 def reference(color: str = MUTED, **position: float) -> alt.Chart:
     """A dashed line, at one `x` or `y`, or from (`x`, `y`) to (`x2`, `y2`)."""
-    ends: dict[str, Any] = {channel: alt.datum(value) for channel, value in position.items()}
-    line: alt.Chart = _single().mark_rule(color=color, strokeDash=[4, 4], clip=True).encode(**ends)
+    ends = [getattr(alt, f"{name.upper()}Datum")(value) for name, value in position.items()]
+    line: alt.Chart = _one_mark().mark_rule(color=color, strokeDash=[4, 4], clip=True).encode(*ends)
     return line
 
 
 def remark(text: str) -> alt.Chart:
     """Words in the middle of a panel."""
-    words: alt.Chart = _single().mark_text(color=MUTED, fontSize=12, text=text)
+    words: alt.Chart = _one_mark().mark_text(color=MUTED, fontSize=12, text=text)
     return words
 
 
-def _single() -> alt.Chart:
+def _one_mark() -> alt.Chart:
     return alt.Chart(embedded(pl.DataFrame({"one": [1]})))
 
 
-def layered(*layers: Any, width: int, height: int | None = None) -> alt.LayerChart:
-    return alt.LayerChart(layer=escaping.escaped(list(layers)), width=width, height=height or width)
+def layered(
+    *layers: Any, width: int, height: int | None = None, table: pl.DataFrame | None = None
+) -> alt.LayerChart:
+    """One panel. Layers with no data of their own draw `table`."""
+    chart = alt.LayerChart(width=width, height=height or width)
+    chart.layer = escaping.escaped(list(layers))  # Set directly, as Altair's methods copy it all.
+    chart.data = alt.Undefined if table is None else embedded(table)
+    return chart
 
 
 def heading(text: str, notes: Sequence[str], width: int) -> alt.TitleParams:
     lines = textwrap.wrap(" ".join(notes), int(max(width, SIDE) / CHARACTER_WIDTH))
-    title = alt.TitleParams(
-        text,
-        subtitle=lines,
-        anchor="start",
-        fontSize=15,
-        subtitleColor=MUTED,
-        subtitleFontSize=11,
-        offset=10,
-    )
+    fonts: Any = {"fontSize": 15, "subtitleFontSize": 11, "subtitleColor": MUTED}
+    title = alt.TitleParams(text, subtitle=lines, anchor="start", offset=10, **fonts)
     return escaping.escaped(title)
 
 
 def titled(chart: alt.LayerChart, text: str, notes: Sequence[str]) -> alt.LayerChart:
-    return chart.properties(title=heading(text, notes, chart.width + 40))
+    chart.title = heading(text, notes, chart.width + 40)
+    return chart
 
 
 def panel(chart: alt.LayerChart, name: str, detail: str) -> alt.LayerChart:
-    title = alt.TitleParams(
-        name,
-        subtitle=detail,
-        fontSize=12,
-        subtitleFontSize=10,
-        subtitleColor=MUTED,
-        frame="group",
-        limit=chart.width + 40,
-    )
-    return chart.properties(title=escaping.escaped(title))
+    small: Any = {"fontSize": 12, "subtitleFontSize": 10, "subtitleColor": MUTED}
+    title = alt.TitleParams(name, subtitle=detail, frame="group", limit=chart.width + 40, **small)
+    chart.title = escaping.escaped(title)
+    return chart
 
 
 def grid(

@@ -14,7 +14,7 @@ from polars_eval.metrics.metric import Metric
 
 UNDEFINED = "undefined"
 
-# Vega fails to group by a name that every JavaScript object has. An invisible character mends it.
+# Vega can't group by a name that every JavaScript object has, so it gets an invisible suffix.
 JAVASCRIPT_NAME = re.compile(
     r"__\w+__|constructor|hasOwnProperty|isPrototypeOf|propertyIsEnumerable"
     r"|to(Locale)?String|valueOf"
@@ -35,7 +35,7 @@ def joined(parts: Iterable[str]) -> str:
 
 
 def row_texts(keys: pl.DataFrame) -> list[str]:
-    """A different text for each row, since a chart merges what reads the same."""
+    """A distinct text for each row, since a chart would merge rows with equal texts."""
     seen: Counter[str] = Counter()
     texts = []
     for row in keys.iter_rows():
@@ -66,7 +66,7 @@ def estimate_texts(row: Mapping[str, Any], name: str) -> tuple[str, str]:
     return number_text(value, extra), f"{number_text(low, extra)} to {number_text(high, extra)}"
 
 
-def meaning_text(metric: Metric) -> str:
+def meaning_text(metric: Metric[Any]) -> str:
     return metric.meaning.replace("`", "")
 
 
@@ -80,7 +80,7 @@ def rows_text(count: int) -> str:
 
 
 def share_text(share: float) -> str:
-    """A percentage that rounds neither to none nor to all."""
+    """A percentage that is never rounded to 0% or to 100%."""
     if 0 < share < 0.001:
         return "<0.1%"
     return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
