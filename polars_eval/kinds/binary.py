@@ -77,7 +77,9 @@ def _state(settings: Settings, needs: Needs, reduced: Reduced) -> BinaryState:
     if PREDICTED in dtypes:
         flags[PREDICTED] = predicted_positive(settings, pl.col(PREDICTED), dtypes)
     cells = reduced.cells.with_columns(**{key: f.fill_null(False) for key, f in flags.items()})
-    return BinaryState(settings, needs, reduced.size, reduced.tables | {CELLS: cells}, reduced.kept)
+    parts = settings, needs, reduced.size, reduced.tables | {CELLS: cells}, reduced.kept
+    seen = partial(seen_labels, settings, reduced.cells, [ACTUAL])
+    return BinaryState(*parts, actual_labels=lambda: seen()[settings.names[ACTUAL]])
 
 
 def _check_labels(settings: Settings, stored: bool, cells: pl.DataFrame) -> None:

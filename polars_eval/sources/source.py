@@ -11,6 +11,7 @@ import polars as pl
 from polars_eval.errors import EvalError
 from polars_eval.inputs.segments import By, Each, Keys, Slicings, named_keys
 from polars_eval.inputs.spec import Settings
+from polars_eval.inputs.thresholds import Thresholds
 from polars_eval.kernel.arrays import Array
 from polars_eval.kinds import KINDS
 from polars_eval.questions.question import Question, Slice
@@ -78,9 +79,11 @@ class Snapshot:
 
 
 class Source(ABC):
-    """Rows, or what is left of them in a summary, that the user can slice with `by=`."""
+    """Data that answers questions and can be sliced with `by=`: a frame or a summary."""
 
     settings: Settings
+    thresholds: Thresholds | None = None
+    """The thresholds that a summary has counts at. Rows can be counted at any."""
 
     @property
     @abstractmethod
@@ -92,7 +95,7 @@ class Source(ABC):
 
     @abstractmethod
     def misleading_keys(self, by: By) -> list[str]:
-        """The error of each key that a table of thresholds could not be matched to data by."""
+        """The errors that `pick_threshold` raises for keys; see `segments.misleading_keys`."""
 
     @abstractmethod
     def read(
@@ -113,7 +116,7 @@ class Source(ABC):
 
 
 def finest(sets: Sequence[Sequence[str]]) -> list[Names]:
-    """The sets of keys that have to be read, as the others can be rolled up from them."""
+    """The sets of keys that no other set contains. The rest can be rolled up from these."""
     found: list[Names] = []
     for names in sorted(sets or [()], key=len, reverse=True):
         if not any(set(names) <= set(own) for own in found):

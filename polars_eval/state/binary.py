@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,8 +15,12 @@ from polars_eval.state.counts import ScoreCounts
 from polars_eval.state.problems import BinaryProblem, ClassifierState
 
 
+@dataclass(kw_only=True)
 class BinaryState(ClassifierState, ScoreCounts):
     """In its cells, `actual` and `predicted` say whether the label is the positive one."""
+
+    actual_labels: Callable[[], pl.Series]
+    """Gives the distinct labels of `actual`, as the rows have them."""
 
     def _split(self, *flags: str) -> Array:
         """The weight per segment for each combination of the flags, along the first axis."""

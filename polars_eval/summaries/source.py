@@ -19,6 +19,7 @@ from polars_eval.summaries.merging import Parts
 class SummarySource(Source):
     def __init__(self, parts: Parts) -> None:
         self.parts, self.settings = parts, parts.contents.settings
+        self.thresholds = parts.contents.thresholds
 
     @property
     def _key_table(self) -> pl.DataFrame:
