@@ -184,7 +184,7 @@ def test_an_error_leaves_no_file(tmp_path):
 
 def test_the_example_runs(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["report.py", str(tmp_path / "churn.html")])
-    runpy.run_path(str(Path(__file__).parents[1] / "examples" / "report.py"), run_name="__main__")
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "report.py"), run_name="__main__")
     assert "Churn model" in (tmp_path / "churn.html").read_text("utf-8")
 
 
