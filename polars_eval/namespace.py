@@ -67,6 +67,7 @@ class Eval(Generic[Frame]):
         threshold: Threshold | None = None,
         weight: Column | None = None,
         count: Column | None = None,
+        cluster: Column | None = None,
     ) -> BinaryTask[Frame]:
         """Name a task with two classes.
 
@@ -87,6 +88,8 @@ class Eval(Generic[Frame]):
             Sampling weights.
         count
             For a pre-aggregated log, how many rows each row stands for.
+        cluster
+            The unit that rows repeat for, such as a customer. Intervals and tests allow for it.
 
         Examples
         --------
@@ -112,6 +115,7 @@ class Eval(Generic[Frame]):
             threshold=threshold,
             weight=weight,
             count=count,
+            cluster=cluster,
         )
         return BinaryTask(self._data, named)
 
@@ -125,6 +129,7 @@ class Eval(Generic[Frame]):
         zero_division: ZeroDivision = 0,
         weight: Column | None = None,
         count: Column | None = None,
+        cluster: Column | None = None,
     ) -> MulticlassTask[Frame]:
         """Name a task with any number of classes.
 
@@ -143,7 +148,7 @@ class Eval(Generic[Frame]):
             else the sorted labels.
         zero_division
             In an average over classes, an undefined rate counts as 0, or is left out with "skip".
-        weight, count
+        weight, count, cluster
             As in `binary`.
 
         Examples
@@ -172,6 +177,7 @@ class Eval(Generic[Frame]):
             zero_division=zero_division,
             weight=weight,
             count=count,
+            cluster=cluster,
         )
         return MulticlassTask(self._data, named)
 
@@ -182,8 +188,9 @@ class Eval(Generic[Frame]):
         *,
         weight: Column | None = None,
         count: Column | None = None,
+        cluster: Column | None = None,
     ) -> RegressionTask[Frame]:
-        """Name a task with a numeric target. `weight` and `count` are as in `binary`.
+        """Name a task with a numeric target. `weight`, `count` and `cluster` are as in `binary`.
 
         Examples
         --------
@@ -202,7 +209,8 @@ class Eval(Generic[Frame]):
         from polars_eval.tasks.frames import RegressionTask
 
         return RegressionTask(
-            self._data, REGRESSION.roles(actual, predicted, weight=weight, count=count)
+            self._data,
+            REGRESSION.roles(actual, predicted, weight=weight, count=count, cluster=cluster),
         )
 
 
@@ -230,6 +238,7 @@ class EvalExpr:
         threshold: Threshold | None = None,
         weight: Column | None = None,
         count: Column | None = None,
+        cluster: Column | None = None,
     ) -> BinaryExpr:
         """Name a task with two classes; see `Eval.binary`.
 
@@ -251,6 +260,7 @@ class EvalExpr:
                 threshold=threshold,
                 weight=weight,
                 count=count,
+                cluster=cluster,
             )
         )
 
@@ -263,6 +273,7 @@ class EvalExpr:
         zero_division: ZeroDivision = 0,
         weight: Column | None = None,
         count: Column | None = None,
+        cluster: Column | None = None,
     ) -> MulticlassExpr:
         """Name a task with any number of classes; see `Eval.multiclass`.
 
@@ -284,11 +295,17 @@ class EvalExpr:
                 zero_division=zero_division,
                 weight=weight,
                 count=count,
+                cluster=cluster,
             )
         )
 
     def regression(
-        self, predicted: Column, *, weight: Column | None = None, count: Column | None = None
+        self,
+        predicted: Column,
+        *,
+        weight: Column | None = None,
+        count: Column | None = None,
+        cluster: Column | None = None,
     ) -> TaskExpr:
         """Name a task with a numeric target; see `Eval.regression`.
 
@@ -301,7 +318,9 @@ class EvalExpr:
         from polars_eval.kinds import REGRESSION
         from polars_eval.tasks.expressions import TaskExpr
 
-        return TaskExpr(REGRESSION.roles(self._actual, predicted, weight=weight, count=count))
+        return TaskExpr(
+            REGRESSION.roles(self._actual, predicted, weight=weight, count=count, cluster=cluster)
+        )
 
 
 # Plain properties: `pl.api.register_*_namespace` caches the namespace on the frame, and that cycle

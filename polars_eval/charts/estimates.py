@@ -21,7 +21,7 @@ from polars_eval.inputs.dtypes import is_text
 from polars_eval.inputs.segments import By
 from polars_eval.metrics.metric import Metric
 from polars_eval.questions import request
-from polars_eval.questions.metrics import Metrics
+from polars_eval.questions.metrics import Metrics, confidence_of
 from polars_eval.sources.source import Source
 
 MOST_POINTS = 30
@@ -39,7 +39,7 @@ def metric(source: Source, asked: str | pl.Expr, by: By, ci: CI | None) -> Chart
         raise EvalError(
             "plot.metric draws one metric. Call it for each, and join the charts with |."
         )
-    estimate, keys = Estimate(resolved[0], ci), source.keys(by)
+    estimate, keys = Estimate(resolved[0], confidence_of(ci, source.settings)), source.keys(by)
     time = next((name for name, key in keys.items() if is_time(source, key)), None)
     if time is None:
         return estimate.by_segment().read(source, keys)
@@ -52,10 +52,10 @@ class Estimate:
     """A metric with its `ci=` argument, and the two ways to draw it."""
 
     metric: Metric[Any]
-    ci: CI | None
+    confidence: Confidence | None
 
     def by_segment(self) -> Drawing:
-        values, plain = Metrics([self.metric], self.ci), Metrics([self.metric], None)
+        values, plain = Metrics([self.metric], self.confidence), Metrics([self.metric], None)
 
         def draw(slicing: Slicing) -> Chart:
             segments, overall = slicing.largest(MOST_POINTS), None
@@ -67,7 +67,7 @@ class Estimate:
         return Drawing([values, plain], draw)
 
     def over_time(self, periods: Periods) -> Drawing:
-        values = Metrics([self.metric], self.ci)
+        values = Metrics([self.metric], self.confidence)
 
         def draw(slicing: Slicing) -> Chart:
             segments = slicing.largest(len(style.COLORS))
@@ -157,6 +157,6 @@ class Estimate:
 
     def _notes(self, values: pl.DataFrame, marks: str) -> list[str]:
         notes = [meaning_text(self.metric)] if self.metric.meaning else []
-        if self.ci is not None and values["low"].count():
-            notes.append(f"{marks} are {100 * Confidence.of(self.ci).level:g}% intervals.")
+        if self.confidence is not None and values["low"].count():
+            notes.append(f"{marks} are {100 * self.confidence.level:g}% intervals.")
         return notes

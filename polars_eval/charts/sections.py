@@ -61,7 +61,9 @@ class Contents:
         )
         self._per_class = one_vs_all(settings, ["precision", "recall", "f1"], LEVEL)
         self._charted = [
-            Estimate(m, LEVEL) for m in self.defaults.asked if m.name in kind.headlines
+            Estimate(m, self.defaults.confidence)
+            for m in self.defaults.asked
+            if m.name in kind.headlines
         ]
         self._periods = periods
         self._drawings: dict[str, Drawing] = {

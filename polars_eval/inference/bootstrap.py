@@ -18,26 +18,20 @@ import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError
+from polars_eval.inference.influence import active_cells
 from polars_eval.inputs import arguments
 from polars_eval.inputs.arguments import Column
-from polars_eval.kernel.arrays import Array, bounds_of, ratio, run_starts, sum_by
+from polars_eval.kernel.arrays import Array, bounds_of, ratio, run_starts
 from polars_eval.kernel.threads import in_threads, interruptible
 from polars_eval.metrics.metric import Metric
-from polars_eval.reduction import cells
 from polars_eval.state.base import State
 from polars_eval.state.columns import (
     ACTIVE,
     CLUSTER,
-    GRID,
     SEGMENT,
     SQUARED_WEIGHT,
     WEIGHT,
     N,
-    is_joint_key,
-    is_value_key,
-    keys_of,
-    measures_of,
-    weight_column,
 )
 from polars_eval.state.needs import Needs
 
@@ -49,7 +43,9 @@ SHAPE = "shape"
 
 @dataclass(frozen=True, eq=False)
 class Bootstrap:
-    """Pass as `ci=` to get every interval and test from the bootstrap.
+    """Pass as `ci=` to check every interval and test against the bootstrap.
+
+    An interval spans both the bootstrap's percentiles and the default interval.
 
     Parameters
     ----------
@@ -61,7 +57,7 @@ class Bootstrap:
         The same seed gives the same result, in any row order.
     cluster
         A column such as a customer ID. Its rows are resampled together, which keeps intervals
-        honest when they are correlated.
+        honest when they are correlated. By default, it is the task's `cluster`.
 
     Examples
     --------
@@ -88,72 +84,71 @@ def cluster_of(options: Bootstrap) -> pl.Expr | None:
     return None if options.cluster is None else arguments.column("cluster", options.cluster)
 
 
-def resampling_needs(metric: Metric[Any], options: Bootstrap) -> Needs:
-    cluster = cluster_of(options)
-    distinct = not metric.needs.only_counts if cluster is None else metric.needs.ranking
-    return Needs(distinct_rows=distinct, cluster=cluster)
-
-
-def active_cells(state: State, *, values: bool) -> pl.DataFrame:
-    """The cells that take part, in an order that is the same for both models of a pair."""
-    table = state.cells.filter(pl.col(weight_column(state.cells)) > 0)
-    idle = [k for k in keys_of(table) if k == GRID or (is_value_key(k) and not values)]
-    if idle:
-        table = cells.merge(table.drop(idle))
-    keys = sorted(keys_of(table), key=lambda k: (k != SEGMENT, k != CLUSTER, not is_joint_key(k)))
-    return table.sort(keys)
-
-
-def cluster_count(state: State) -> Array:
-    """The effective number of clusters in each segment; infinite where rows are independent."""
-    if CLUSTER not in state.cells.columns:
-        return np.full(state.size, np.inf)
-    clusters = state.cells.group_by(SEGMENT, CLUSTER).agg(pl.col(weight_column(state.cells)).sum())
-    segment, weight = clusters[SEGMENT].to_numpy(), clusters[:, -1].cast(pl.Float64).to_numpy()
-    return ratio(sum_by(weight, segment, state.size) ** 2, sum_by(weight**2, segment, state.size))
+def needs_for(metric: Metric[Any], clustered: bool) -> Needs:
+    """Rows that a metric can't tell apart share a cell, and so a draw."""
+    distinct = metric.needs.ranking if clustered else not metric.needs.only_counts
+    return Needs(distinct_rows=distinct, distinct_clusters=clustered)
 
 
 def resample(
+    metrics: Sequence[Metric[Any]],
     states: Sequence[State],
     evaluate: Callable[..., Array],
     summarise: Callable[[Array], Array],
     options: Bootstrap,
-    *,
-    counts_only: bool,
-    weighing: type[Weights] | None = None,
-    threaded: bool = True,
-) -> Array:
-    """`summarise` the resamples of `evaluate(*states)`, a few segments at a time.
+) -> dict[str, Array]:
+    """For each metric, `summarise` the resamples of `evaluate(metric, *states)`.
 
-    `evaluate` gives (metrics, resamples, entries); the summaries are joined along the last axis.
+    `summarise` takes an array of (resamples, entries), and keeps the entries on its last axis.
     """
-    tables = [_with_shape(active_cells(state, values=not counts_only)) for state in states]
-    if counts_only and len(states) == 1 and weighing is None:
-        tables = [_with_prior(states[0], tables[0])]
+    found: dict[str, Array] = {}
+    for only_counts in True, False:
+        if group := [metric for metric in metrics if metric.needs.only_counts == only_counts]:
+            tiles = _resampled_tiles(group, states, evaluate, options)
+            parts = zip(*([summarise(own) for own in draws] for draws in tiles), strict=True)
+            found |= {
+                m.name: np.concatenate(own, axis=-1) for m, own in zip(group, parts, strict=True)
+            }
+    return found
+
+
+def _resampled_tiles(
+    metrics: Sequence[Metric[Any]],
+    states: Sequence[State],
+    evaluate: Callable[..., Array],
+    options: Bootstrap,
+) -> Iterator[Array]:
+    """The draws as (metrics, resamples, entries), for a few segments at a time."""
+    values = not metrics[0].needs.only_counts
+    tables = [_with_shape(active_cells(state, values=values)) for state in states]
     bounds = bounds_of(tables[0][SEGMENT].to_numpy(), states[0].size)
-    summaries = []
+    # A user's formula runs on Polars' threads, which in an expression may all be waiting here.
+    threaded = not any(metric.parts for metric in metrics)
     for first, end in interruptible(_tiles(np.diff(bounds) * options.resamples)):
         own = slice(int(bounds[first]), int(bounds[end]))
         parts = [
             state.with_cells(table[own].with_columns(pl.col(SEGMENT) - first), end - first)
             for state, table in zip(states, tables, strict=True)
         ]
-        weights = (weighing or Weights)(parts[0], states[0].total[first:end], options)
-        draw = partial(_draw, parts, weights, evaluate)
+        weights = Weights(parts[0], states[0].total[first:end], options)
+        draw = partial(_draw, metrics, parts, weights, evaluate)
         starts = range(0, options.resamples, weights.at_a_time)
-        # The first draw sorts the cells, on all threads; the others reuse that order.
-        draws = [draw(starts[0])]
+        draws = [draw(starts[0])]  # This one sorts the cells, and the others reuse that order.
         draws += in_threads(draw, starts[1:]) if threaded else map(draw, interruptible(starts[1:]))
-        summaries.append(summarise(np.concatenate(draws, axis=1)))
-    return np.concatenate(summaries, axis=-1)
+        yield np.concatenate(draws, axis=1)
 
 
 def _draw(
-    parts: list[State], weights: Weights, evaluate: Callable[..., Array], start: int
+    metrics: Sequence[Metric[Any]],
+    parts: list[State],
+    weights: Weights,
+    evaluate: Callable[..., Array],
+    start: int,
 ) -> Array:
-    scale = weights.draw(start)
+    multipliers = weights.draw(start)
+    resampled = [replace(part, multipliers=multipliers) for part in parts]
     with np.errstate(all="ignore"):
-        return evaluate(*(replace(part, multipliers=scale) for part in parts))
+        return np.stack([evaluate(metric, *resampled) for metric in metrics])
 
 
 def _tiles(sizes: Array) -> Iterator[tuple[int, int]]:
@@ -176,23 +171,6 @@ def _with_shape(table: pl.DataFrame) -> pl.DataFrame:
         single = pl.col(ACTIVE) == 1  # exactly 1, whatever the rounding
         rows = pl.when(single).then(1.0).otherwise(pl.col(WEIGHT) ** 2 / pl.col(SQUARED_WEIGHT))
     return table.with_columns(shape=rows)
-
-
-def _with_prior(state: State, table: pl.DataFrame) -> pl.DataFrame:
-    prior = state.prior()
-    if prior is None:
-        return table
-    typical_row = ratio(state.weighed_by(SQUARED_WEIGHT).total, state.total)
-    rows = prior["rows"].to_numpy()
-    prior = prior.select(key for key in prior.columns if key in table.columns).with_columns(
-        pl.Series(weight_column(table), rows * typical_row[prior[SEGMENT].to_numpy()]),
-        pl.Series(SHAPE, rows),
-    )
-    if CLUSTER in table.columns:
-        prior = prior.with_columns((-1 - pl.int_range(pl.len())).alias(CLUSTER))
-    prior = prior.filter(pl.col(weight_column(table)).is_not_nan())
-    both = pl.concat([table, prior], how="diagonal_relaxed").sort(SEGMENT, maintain_order=True)
-    return both.with_columns(pl.col(name).fill_null(0) for name in measures_of(both))
 
 
 class Weights:

@@ -50,6 +50,10 @@ class Settings:
         return "weight" in self.names
 
     @property
+    def clustered(self) -> bool:
+        return "cluster" in self.names
+
+    @property
     def score_count(self) -> int:
         return len(self.score_classes) if self.score_classes else int("score" in self.names)
 
@@ -91,6 +95,8 @@ class Spec:
     settings: Settings
     columns: dict[str, pl.Expr]
     cutoffs: Cutoffs | None = None
+    cluster: pl.Expr | None = None
+    """It is no role, since estimates don't depend on it. Only intervals and tests read it."""
 
     def with_columns(self, **columns: object) -> Spec:
         """A copy in which these roles are set, or dropped where their value is None."""
@@ -125,5 +131,7 @@ class Spec:
 
 
 def plain_spec(settings: Settings, actual: Column, **columns: object) -> Spec:
-    """Build a `Spec` from the column arguments, by role. Those that are None are left out."""
-    return Spec(settings, {}).with_columns(actual=arguments.column("actual", actual), **columns)
+    """A task of these settings, with its actual values and the other columns that are not None."""
+    spec = Spec(settings, {}).with_columns(actual=arguments.column("actual", actual), **columns)
+    roles = dict(spec.columns)
+    return replace(spec, cluster=roles.pop("cluster", None), columns=roles)

@@ -96,3 +96,8 @@ def as_series(name: str, values: Array) -> pl.Series:
     if values.dtype.kind != "f" or np.isfinite(values).all():
         return pl.Series(name, values)
     return pl.Series(name, np.where(np.isinf(values), np.nan, values), nan_to_null=True)
+
+
+def effective_size(weight: Array, squares: Array) -> Array:
+    """Kish's (Σw)² / Σw²: how many rows of equal weight would be as informative."""
+    return np.asarray(np.nan_to_num(weight * ratio(weight, squares)))

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from polars_eval.kernel import sorting
-from polars_eval.kernel.arrays import Array, fold_runs, running_sum
+from polars_eval.kernel.arrays import Array, fold_runs, group_of, running_sum
 from polars_eval.kernel.curves import Choice, Curve, chosen_points, points_in
 from polars_eval.kernel.sorting import Block, SortInput, one_block, sorted_blocks
-from polars_eval.kernel.steps import Statistic, StepLayout
+from polars_eval.kernel.steps import RocSteps, Statistic, StepLayout
 from polars_eval.kernel.threads import in_threads
 
 
@@ -21,7 +21,8 @@ class SortCache:
     """The order of one set of rows, kept for further questions and for resamples."""
 
     blocks: list[Block] | None = None
-    whole: StepLayout | None = None
+    whole: Block | None = None
+    layout: StepLayout | None = None
 
 
 @dataclass
@@ -32,6 +33,8 @@ class Ranking:
     weight: Array | None = None
     count: Array | None = None
     cache: SortCache = field(default_factory=SortCache)
+    squares: Callable[[], Array] | None = None
+    """Gives the summed squares of each row's weights, where they differ from `weight`."""
 
     def _blocks(self) -> Iterable[Block]:
         if len(self.rows.score) > sorting.SLAB:  # Holding all their keys would double the memory.
@@ -40,9 +43,10 @@ class Ranking:
             self.cache.blocks = list(sorted_blocks(self.rows))
         return self.cache.blocks
 
-    def _whole(self) -> StepLayout:
+    def _whole(self) -> Block:
         if self.cache.whole is None:
-            self.cache.whole = StepLayout(one_block(self.rows))
+            blocks = self.cache.blocks
+            self.cache.whole = Block.joined(blocks) if blocks else one_block(self.rows)
         return self.cache.whole
 
     def measure(
@@ -52,12 +56,20 @@ class Ranking:
         found = {statistic: np.zeros(positives.shape) for statistic in statistics}
         if not len(self.rows.score):
             return found
-        totals = self.weight, positives, negatives
-        blocks = (
-            [self._whole().steps(*totals)]
-            if positives.ndim > 1
-            else in_threads(lambda block: StepLayout(block).steps(*totals), self._blocks())
-        )
+        needs_squares = self.squares and any(each.uses_squares for each in statistics)
+        squares = self.squares() if self.squares and needs_squares else None
+
+        def steps_of(layout: StepLayout) -> RocSteps:
+            steps = layout.steps(self.weight, positives, negatives)
+            if squares is not None:
+                steps.by_squares = layout.steps(squares, positives, negatives)
+            return steps
+
+        if positives.ndim > 1:  # Resamples share one layout of all the rows.
+            self.cache.layout = self.cache.layout or StepLayout(self._whole())
+            blocks: Iterable[RocSteps] = [steps_of(self.cache.layout)]
+        else:
+            blocks = in_threads(lambda block: steps_of(StepLayout(block)), self._blocks())
         earlier = None
         for steps in blocks:
             if earlier is not None:
@@ -76,13 +88,20 @@ class Ranking:
             return points(one_block(self.rows))[0]
         return Curve.joined(list(chosen_points(in_threads(points, self._blocks()), choose)))
 
+    def squared(self) -> Ranking:
+        """The same rows, weighed by the squares of their weights."""
+        return self if self.squares is None else replace(self, weight=self.squares(), squares=None)
+
+    def in_order(self) -> SortedRows:
+        return SortedRows(self._whole(), self.rows.size, self.weight)
+
     def scores_at(self, points: Curve) -> Array:
         """The points' scores as Float64, with -0.0 made 0.0."""
         return np.asarray(self.rows.score.take(points.row).astype(np.float64) + 0.0)
 
     def rivals_above(self) -> Array:
         """For each row, the other class's weight above it in its segment; ties count half."""
-        block = self._whole().block
+        block = self._whole()
         row, ties = block.row, block.tie_bounds
         bounds = np.searchsorted(ties, block.segment_bounds)
         weight = (
@@ -98,3 +117,47 @@ class Ranking:
         in_row_order = np.empty(weight.shape)
         in_row_order[..., row] = np.where(block.positive, above(weight - positive), above(positive))
         return in_row_order
+
+
+class SortedRows:
+    """All the rows in rank order, for arithmetic that gives a value for each of them."""
+
+    def __init__(self, block: Block, size: int, weight: Array | None) -> None:
+        self.block, self.size, self.row, self.positive = block, size, block.row, block.positive
+        self.weight = np.ones(len(self.row)) if weight is None else 1.0 * weight.take(self.row)
+        self.rise = self.weight * self.positive
+        """The weight of each positive row, and 0 for a negative one."""
+        self.tp0, self.tp1 = self.above(self.rise)
+        self.fp0, self.fp1 = self.above(self.weight - self.rise)
+
+    @cached_property
+    def segment(self) -> Array:
+        return np.asarray(group_of(self.block.segment_bounds) + self.block.segments.start)
+
+    @cached_property
+    def positives(self) -> Array:
+        return self.total(self.rise).take(self.segment)
+
+    @cached_property
+    def negatives(self) -> Array:
+        return self.total(self.weight - self.rise).take(self.segment)
+
+    def total(self, values: Array, fold: np.ufunc = np.add) -> Array:
+        """The sum, or another fold, of the values in each segment."""
+        found = np.zeros(self.size, values.dtype)
+        found[self.block.segments] = fold_runs(fold, values, self.block.segment_bounds)
+        return found
+
+    def above(self, values: Array) -> tuple[Array, Array]:
+        """For each row, the sum over its segment's higher scores, without and with its own."""
+        ties = self.block.tie_bounds
+        bounds = np.searchsorted(ties, self.block.segment_bounds)
+        through = running_sum(fold_runs(np.add, values, ties), bounds)
+        before = np.roll(through, 1)
+        before[bounds[:-1][np.diff(bounds) > 0]] = 0
+        return np.repeat(before, np.diff(ties)), np.repeat(through, np.diff(ties))
+
+    def in_row_order(self, values: Array) -> Array:
+        found = np.empty(len(values))
+        found[self.row] = values
+        return found

@@ -10,7 +10,7 @@ finds. No two scores that differ are ever merged.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -50,6 +50,18 @@ class Block:
     keys: Array
     tied: Array | None
     """Whether each row but the first ties with the one before; None where none does."""
+
+    @classmethod
+    def joined(cls, blocks: Sequence[Block]) -> Block:
+        """Consecutive blocks as one."""
+        keys, tied = np.concatenate([block.keys for block in blocks]), None
+        if any(block.tied is not None for block in blocks):
+            tied, start = np.zeros(len(keys) - 1, bool), 0
+            for block in blocks:
+                if block.tied is not None:
+                    tied[start : start + len(block.tied)] = block.tied
+                start += len(block.keys)
+        return cls(blocks[0].packing, keys, tied)
 
     @property
     def row(self) -> Array:

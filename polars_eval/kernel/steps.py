@@ -19,6 +19,7 @@ class Statistic:
     name: str
     term: Callable[[RocSteps], Array] = field(compare=False)
     largest: bool = False
+    uses_squares: bool = False
 
 
 class StepLayout:
@@ -104,6 +105,12 @@ class RocSteps:
     fp_end: Array
     all_positives: Array
     all_negatives: Array
+    by_squares: RocSteps | None = None
+    """The same steps in summed squares of the weights, where those differ and are needed."""
+
+    @property
+    def squared(self) -> RocSteps:
+        return self.by_squares or self
 
     def of_segment(self, values: Array) -> Array:
         """Each step's entry in an array that has one for every segment."""
@@ -129,6 +136,8 @@ class RocSteps:
 
     def follow(self, earlier: RocSteps) -> None:
         """Carry on from the block before, if it ended inside this block's first segment."""
+        if self.by_squares is not None:
+            self.by_squares.follow(earlier.squared)
         if earlier.layout.block.segments.stop - 1 != self.layout.block.segments.start:
             return
         first = slice(0, self.layout.bounds[1])

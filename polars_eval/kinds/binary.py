@@ -57,6 +57,8 @@ def _plan(plan: Plan, rows: BinaryRows) -> None:
     cells.keys[ACTUAL], plan.flags[ACTUAL] = rows.actual, rows.positive
     if needs.predictions or not rows.settings.has_scores:
         cells.keys[PREDICTED], plan.flags[PREDICTED] = rows.predicted, rows.flagged
+    if needs.rows:
+        plan.kept |= plan.flags
     plan.check_early = partial(_check_labels, rows.settings, False)
     if not rows.settings.has_scores:
         return

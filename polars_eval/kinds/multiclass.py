@@ -110,7 +110,9 @@ def _plan(plan: Plan, rows: MulticlassRows) -> None:
     if needs.ranking or needs.grid or needs.class_losses or needs.distinct_rows:
         for index in range(len(rows.scores)):
             plan.add_score(rows.versus_rest(index), index)
-    if needs.ranking:
+    if needs.rows:  # The classes are known only once all rows are read, so hashes stand in.
+        plan.kept |= {key: label.hash() for key, label in plan.cells.keys.items()}
+    elif needs.ranking:
         plan.kept[ACTUAL] = rows.true_place.fill_null(-1)
 
 
@@ -124,8 +126,12 @@ def _state(settings: Settings, needs: Needs, reduced: Reduced) -> MulticlassStat
     else:
         predicted = np.array(classes.score_places)[cells[PREDICTED].fill_null(0).to_numpy()]
     actual = locate(cells[ACTUAL], ordered)
+    kept = dict(reduced.kept)
+    for key, places in ((ACTUAL, actual), (PREDICTED, predicted)) if needs.rows else ():
+        hashes, first = np.unique(cells[key].hash().to_numpy(), return_index=True)
+        kept[key] = places[first].take(np.searchsorted(hashes, kept[key]))
     cells = cells.with_columns(actual=actual.astype(np.int64), predicted=predicted.astype(np.int64))
-    parts = settings, needs, reduced.size, reduced.tables | {CELLS: cells}, reduced.kept
+    parts = settings, needs, reduced.size, reduced.tables | {CELLS: cells}, kept
     return MulticlassState(*parts, classes=classes, labels=ordered, separate=reduced.separate)
 
 

@@ -14,7 +14,7 @@ from polars_eval.reduction.plans import Plan
 from polars_eval.reduction.reduced import Reduced
 from polars_eval.rows.regression import RegressionRows
 from polars_eval.state import moments
-from polars_eval.state.columns import CELLS, SEGMENT, keys_of
+from polars_eval.state.columns import ACTUAL, CELLS, PREDICTED, SEGMENT, keys_of
 from polars_eval.state.needs import Needs
 from polars_eval.state.regression import ERROR_SIZE, RegressionState
 
@@ -28,6 +28,8 @@ def _plan(plan: Plan, rows: RegressionRows) -> None:
     plan.add_losses()
     plan.add_moments({"a": rows.actual, "e": rows.error, "p": rows.predicted, "q": rows.error**2})
     plan.values = {ERROR_SIZE: rows.error.abs(), "actual": rows.actual, "predicted": rows.predicted}
+    if plan.needs.rows:
+        plan.kept |= {ACTUAL: rows.actual, PREDICTED: rows.predicted}
     if plan.needs.ranking:
         plan.kept[ERROR_SIZE] = rows.error.abs()
 

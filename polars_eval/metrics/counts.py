@@ -19,6 +19,7 @@ from polars_eval.metrics.metric import (
     Family,
     Metric,
     NoInterval,
+    OfCounts,
     Share,
     share,
     whole,
@@ -26,7 +27,7 @@ from polars_eval.metrics.metric import (
 from polars_eval.state.counts import Counts
 from polars_eval.state.needs import PREDICTIONS, Needs
 
-OfCounts = Callable[[Counts], Array]
+Count = Callable[[Counts], Array]
 
 tp, fp, fn, tn, positives, negatives = map(
     attrgetter, ("tp", "fp", "fn", "tn", "positives", "negatives")
@@ -57,14 +58,14 @@ def correlation(shared: Array, first: Array, second: Array) -> Array:
 
 
 def _rate(
-    name: str, meaning: str, direction: Direction, hits: OfCounts, trials: OfCounts
+    name: str, meaning: str, direction: Direction, hits: Count, trials: Count
 ) -> Metric[Counts]:
     """A share whose trials depend on what the model predicts."""
     return share(name, meaning, direction, Share(hits, trials), PREDICTIONS)
 
 
 def _paired_rate(
-    name: str, meaning: str, direction: Direction, hits: OfCounts, trials: OfCounts
+    name: str, meaning: str, direction: Direction, hits: Count, trials: Count
 ) -> Metric[Counts]:
     return share(name, meaning, direction, Share(hits, trials, paired=True), PREDICTIONS)
 
@@ -74,16 +75,25 @@ def _other(
     meaning: str,
     direction: Direction,
     range: tuple[float, float],
-    formula: OfCounts,
-    *denominators: OfCounts,
+    formula: Count,
+    *denominators: Count,
 ) -> Metric[Counts]:
     return Metric(
-        name, meaning, formula, PREDICTIONS, direction, range, None, denominators or BOTH_CLASSES
+        name,
+        meaning,
+        formula,
+        PREDICTIONS,
+        direction,
+        range,
+        OfCounts(),
+        denominators or BOTH_CLASSES,
     )
 
 
 def _count(name: str, meaning: str, direction: Direction) -> Metric[Counts]:
-    return Metric(name, meaning, attrgetter(name), PREDICTIONS, direction, POSITIVE, is_total=True)
+    return Metric(
+        name, meaning, attrgetter(name), PREDICTIONS, direction, POSITIVE, OfCounts(), is_total=True
+    )
 
 
 def _alias(name: str, metric: Metric[Counts]) -> Metric[Counts]:

@@ -74,7 +74,7 @@ class Evaluator:
     """Evaluates an expression over the columns of `metrics`."""
 
     def __init__(self, expr: pl.Expr, metrics: Sequence[Metric[Any]], settings: Settings) -> None:
-        self.expr = expr.meta.undo_aliases()
+        self.expr, self.names = expr.meta.undo_aliases(), {metric.name for metric in metrics}
         self.tolerance = WEIGHTED_ROUNDING if settings.weighted else ROUNDING
         # Metrics such as mcc and r2 are differences of terms near 1, whatever their own size.
         self.differences = {m.name for m in metrics if m.range[0] < 0 and m.range[1] == 1}
@@ -96,7 +96,9 @@ class Evaluator:
 
     def _prepare(self, schema: Schema) -> tuple[Any, pl.Expr, pl.DataType]:
         """The types to compute in, the expression to compute, and the type of the result."""
-        counts = [name for name, dtype in schema.items() if dtype.is_integer()]
+        counts = [
+            name for name, dtype in schema.items() if dtype.is_integer() and name in self.names
+        ]
         dtype = dtype_of(self.expr, schema)
         in_floats = dtype.is_float() or any(
             _multiplies_counts(part, schema) for part in _subexpressions(self.expr) if counts

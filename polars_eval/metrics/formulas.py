@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from polars_eval.errors import EvalError
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array, as_series
 from polars_eval.metrics.evaluation import Evaluator, dtype_of
-from polars_eval.metrics.metric import ANY, Metric, NoInterval
+from polars_eval.metrics.metric import ANY, Form, Metric, NoInterval, OfClasses, OfCounts, Share
 from polars_eval.state.needs import Needs
 
 
@@ -59,7 +59,7 @@ def as_metric(
         Needs.union(part.needs for part in parts),
         direction=None,
         range=ANY,
-        form=NoInterval() if no_interval or not numeric else None,
+        form=NoInterval() if no_interval or not numeric else _form_of(parts),
         denominators=tuple(dict.fromkeys(rows for part in parts for rows in part.denominators)),
         needs_scores=any(part.needs_scores for part in parts),
         is_total=any(part.is_total for part in parts),
@@ -68,13 +68,25 @@ def as_metric(
     )
 
 
-def condition(argument: str, given: object) -> pl.Expr:
-    """A condition on metrics, named so that it can be resolved as a formula."""
+def _form_of(parts: Sequence[Metric[Any]]) -> Form:
+    """A formula over metrics of the same counts is one more function of those counts."""
+    forms = [part.form for part in parts if not isinstance(part.form, NoInterval)]
+    if not forms or not all(part.needs.only_counts for part in parts):
+        return None
+    if all(isinstance(f, OfCounts) or (isinstance(f, Share) and f.binary) for f in forms):
+        return OfCounts()
+    if all(isinstance(form, OfClasses | Share) for form in forms):
+        return OfClasses(macro=any(isinstance(form, OfClasses) and form.macro for form in forms))
+    return None
+
+
+def condition(argument: str, given: object, keys: Mapping[str, pl.DataType] = {}) -> pl.Expr:
+    """A condition on metrics and on these keys, named so that it can be resolved as a formula."""
     if not isinstance(given, pl.Expr):
         raise EvalError(
             f'{argument} takes a condition such as pl.col("recall") >= 0.8, not {given!r}.'
         )
-    columns = dict.fromkeys(names_in(given), pl.Float64())
+    columns = {name: keys.get(name, pl.Float64()) for name in names_in(given)}
     if dtype_of(given, columns) != pl.Boolean:
         raise EvalError(
             f'{argument} takes a condition such as pl.col("recall") >= 0.8, not {given}.'

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 
-import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError
 from polars_eval.kernel.arrays import Array, as_series, ratio
+from polars_eval.kernel.ranking import SortedRows
+from polars_eval.state.counts import RankedCounts
 from polars_eval.state.needs import Loss, Needs
 
 
@@ -60,6 +61,8 @@ class Share(Generic[Read]):
     link: Link | None = None
     paired: bool = False
     """Whether the trials are the same rows for any model."""
+    binary: bool = True
+    """Whether it reads the four counts of a binary task."""
     loss: Loss[Any] | None = None
     """The value, 0 or 1, that `hits` sums, where it does not come from confusion counts."""
 
@@ -73,20 +76,59 @@ class Mean:
 
 
 @dataclass(frozen=True)
-class Concordance:
-    """The share of (positive, negative) pairs that are ranked rightly, or `link` of it."""
-
-    link: Link | None = None
+class OfCounts:
+    """Any other function of the four confusion counts."""
 
 
 @dataclass(frozen=True)
-class Smooth(Generic[Read]):
-    """A function of means. On the scale of `to`, one row has the variance `variance`."""
+class OfClasses:
+    """A function of each class's tp, fn and fp."""
 
-    variance: Callable[[Read], Array]
+    macro: bool = False
+    """Whether every class has the same say, however few rows it has."""
+
+
+@dataclass(frozen=True)
+class Ordinal:
+    """Kappa that weighs a miss by this power of its distance."""
+
+    power: int
+
+
+@dataclass(frozen=True)
+class OfRanks:
+    """A number from 0 to 1 that depends on the order of the scores, or a linear `link` of it."""
+
+    core: Callable[[RankedCounts], Array]
+    slopes: Callable[[SortedRows], Array] | None
+    """How it changes with the weight of each row. None stands for AUC, which has a faster way."""
+    link: Link | None = None
+    with_top_negative: Callable[[SortedRows, Array], Array] | None = None
+    """Its value with a negative of this weight above all the rows, where AUC's rule won't do."""
+    bias: Literal["maximum", "small classes"] | None = None
+    """Why noise pushes it up, if it does."""
+
+
+@dataclass(frozen=True)
+class AverageOfRanks:
+    """A ranking metric of each class against the rest, averaged."""
+
+    binary: Metric[Any]
+    by_support: bool
+
+
+@dataclass(frozen=True)
+class LossRatio(Generic[Read]):
+    """A metric that `to` turns into a ratio, whose numerator behaves like the mean of `loss`."""
+
+    loss: Loss[Any]
     to: Link
     back: Link
+    variance: Callable[[Read], Array]
+    """The variance of the ratio's log, for one row."""
     needs: Needs
+    terms: Callable[[Read], tuple[Array, Array]]
+    """What each kept row adds to the numerator and to the denominator, over their means."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +141,19 @@ class NoInterval:
     """A number for which no interval holds its coverage."""
 
 
-Form: TypeAlias = Share[Any] | Mean | Concordance | Smooth[Any] | Median | NoInterval | None
+Form: TypeAlias = (
+    Share[Any]
+    | OfCounts
+    | OfClasses
+    | Ordinal
+    | OfRanks
+    | AverageOfRanks
+    | Mean
+    | LossRatio[Any]
+    | Median
+    | NoInterval
+    | None
+)
 """None stands for any other function of the state, and gets a bootstrap."""
 
 
@@ -117,8 +171,6 @@ class Metric(Generic[Read]):
     needs_scores: bool = False
     error: Callable[[Read], Array] | None = None
     """A bound on the error of the value that a summary's score bins give."""
-    optimistic: bool = False
-    """Whether noise pushes the estimate up, as it does any maximum."""
     is_total: bool = False
     """Whether it grows with the number of rows, as `tp` does."""
     parts: tuple[Metric[Any], ...] = ()
@@ -130,10 +182,6 @@ class Metric(Generic[Read]):
     def named(self) -> tuple[Metric[Any], ...]:
         """The catalogue's metrics behind this one: a formula's parts, or else itself."""
         return self.parts or (self,)
-
-    def size(self, state: Read) -> Array:
-        """The weight of its smallest denominator."""
-        return np.asarray(np.min([rows(state) for rows in self.denominators], axis=0))
 
     def estimate(self, state: Read) -> Array:
         """Its values, kept in range against rounding."""

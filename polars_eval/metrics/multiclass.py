@@ -10,14 +10,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_eval.kernel.arrays import Array, ratio, running_sum
+from polars_eval.kernel.arrays import Array, ratio
 from polars_eval.metrics.counts import RECALL, agreement, cleared, correlation, flagged
 from polars_eval.metrics.metric import (
     SIGNED_UNIT,
     UNIT,
+    AverageOfRanks,
     Entry,
     Family,
+    Form,
     Metric,
+    OfClasses,
+    Ordinal,
     Share,
     mean_loss,
     share,
@@ -30,7 +34,7 @@ from polars_eval.state.multiclass import MulticlassState, OneVsAll, Pooled
 from polars_eval.state.needs import RANKING, Loss, Needs
 
 OfMatrix = Callable[[MulticlassState], Array]
-OfClasses = Callable[[OneVsAll], Array]
+OfUnits = Callable[[OneVsAll], Array]
 
 DISTRIBUTION = Needs(rules=(Rule.PROBABILITIES, Rule.DISTRIBUTION))
 
@@ -41,7 +45,7 @@ AVERAGES = {
 }
 
 
-def _summed(fact: OfClasses) -> OfMatrix:
+def _summed(fact: OfUnits) -> OfMatrix:
     return lambda state: state.occurring.over_classes(fact(state.occurring))
 
 
@@ -55,7 +59,7 @@ def _rows(state: MulticlassState) -> Array:
     return state.occurring.segment_total
 
 
-def _average(formula: OfClasses, by_support: bool, skip: bool, state: MulticlassState) -> Array:
+def _average(formula: OfUnits, by_support: bool, skip: bool, state: MulticlassState) -> Array:
     classes = state.occurring
     values = formula(classes)
     weights = classes.positives if by_support else np.ones(values.shape)
@@ -79,6 +83,7 @@ def averaged(binary: Entry[Any], how: str) -> Entry[MulticlassState]:
 
 def _averaged(binary: Metric[Any], how: str) -> Metric[MulticlassState]:
     name, meaning = f"{binary.name}_{how}", f"`{binary.name}` {AVERAGES[how]}."
+    of_counts = OfClasses(macro=how == "macro") if binary.needs.only_counts else None
     metric = replace(
         binary, name=name, meaning=meaning, form=None, denominators=(whole,), error=None
     )
@@ -87,37 +92,24 @@ def _averaged(binary: Metric[Any], how: str) -> Metric[MulticlassState]:
         return replace(
             metric,
             formula=lambda state: binary.formula(Pooled(state.occurring)),
-            form=ACCURACY.form if is_accuracy else None,
+            form=ACCURACY.form if is_accuracy else of_counts,
         )
     over = partial(_average, by_support=how == "weighted", skip=binary.needs.ranking)
     error = binary.error
     return replace(
         metric,
         formula=lambda state: over(binary.formula, state=state),
+        form=of_counts or AverageOfRanks(binary, by_support=how == "weighted"),
         error=None if error is None else lambda state: over(error, state=state),
     )
 
 
 def _ordinal_kappa(power: int, state: MulticlassState) -> Array:
     classes = state.occurring
-    spot = state.classes.positions(state.labels)[classes.place]
-    apart = abs(spot[classes.actual] - spot[classes.predicted]) ** power
+    position = state.classes.positions(state.labels)[classes.place]
+    apart = abs(position[classes.actual] - position[classes.predicted]) ** power
     observed = classes.over_cells(classes.weight * apart)
-    # Both expected disagreements come from one walk along the scale, never from a k × k matrix.
-    order = np.lexsort((spot, classes.segment))
-    spot = spot[order] - spot[order][classes.bounds[classes.segment]]
-    actual, predicted = (
-        1.0 * margin[..., order] for margin in (classes.positives, flagged(classes))
-    )
-
-    def distance_to_lower(margin: Array) -> Array:
-        weight, first, second = (running_sum(margin * spot**k, classes.bounds) for k in range(3))
-        return np.asarray(
-            spot * weight - first if power == 1 else spot**2 * weight - 2 * spot * first + second
-        )
-
-    expected = actual * distance_to_lower(predicted) + predicted * distance_to_lower(actual)
-    return 1 - ratio(observed * classes.segment_total, classes.over_classes(expected))
+    return 1 - ratio(observed, state.expected_distance(power))
 
 
 def _brier(rows: MulticlassRows) -> pl.Expr:
@@ -127,54 +119,70 @@ def _brier(rows: MulticlassRows) -> pl.Expr:
 def _top_k(name: str, k: float) -> Metric[MulticlassState]:
     hit: Loss[MulticlassRows] = Loss(f"top_{k:.0f}", lambda r: (r.true_rank < k).cast(pl.Float64))
     form: Share[MulticlassState] = Share(
-        lambda state: state.loss(hit), whole, paired=True, loss=hit
+        lambda state: state.loss(hit), whole, paired=True, binary=False, loss=hit
     )
     meaning = "Share of rows whose actual class is among the k highest scores."
     return replace(share(name, meaning, "higher", form, Needs(losses=(hit,))), needs_scores=True)
 
 
 def _other(
-    name: str, meaning: str, formula: OfMatrix, range: tuple[float, float] = SIGNED_UNIT
+    name: str, meaning: str, formula: OfMatrix, form: Form, range: tuple[float, float] = SIGNED_UNIT
 ) -> Metric[MulticlassState]:
-    return Metric(name, meaning, formula, Needs(), "higher", range)
+    return Metric(name, meaning, formula, Needs(), "higher", range, form)
 
 
 ACCURACY = share(
-    "accuracy", "Share of rows predicted rightly.", "higher", Share(_right, _rows, paired=True)
+    "accuracy",
+    "Share of rows predicted rightly.",
+    "higher",
+    Share(_right, _rows, paired=True, binary=False),
 )
 
 OF_THE_MATRIX: list[Entry[MulticlassState]] = [
     ACCURACY,
     share(
-        "error_rate", "Share of rows predicted wrongly.", "lower", Share(_wrong, _rows, paired=True)
+        "error_rate",
+        "Share of rows predicted wrongly.",
+        "lower",
+        Share(_wrong, _rows, paired=True, binary=False),
     ),
     _other(
         "balanced_accuracy",
         "Mean recall of the classes that have rows.",
         partial(_average, RECALL.formula, False, True),
+        OfClasses(macro=True),
         UNIT,
     ),
     _other(
         "mcc",
         "Matthews correlation of actual and predicted.",
         lambda s: correlation(_agreement(s), _actual_spread(s), _predicted_spread(s)),
+        OfClasses(),
     ),
     _other(
         "kappa",
         "Cohen's kappa: agreement beyond chance.",
         lambda s: ratio(_agreement(s), _chance_disagreement(s)),
+        OfClasses(),
     ),
-    _other("kappa_linear", "Kappa that weighs a miss by its distance.", partial(_ordinal_kappa, 1)),
+    _other(
+        "kappa_linear",
+        "Kappa that weighs a miss by its distance.",
+        partial(_ordinal_kappa, 1),
+        Ordinal(1),
+    ),
     _other(
         "kappa_quadratic",
         "Kappa that weighs a miss by its squared distance.",
         partial(_ordinal_kappa, 2),
+        Ordinal(2),
     ),
     replace(
         _other(
             "roc_auc_ovo",
             "AUC averaged over pairs of classes (Hand and Till).",
             MulticlassState.pairwise_auc,
+            None,
             UNIT,
         ),
         needs=RANKING,

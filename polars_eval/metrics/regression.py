@@ -17,14 +17,15 @@ from polars_eval.metrics.metric import (
     SIGNED_UNIT,
     Entry,
     Family,
+    LossRatio,
     Median,
     Metric,
     NoInterval,
-    Smooth,
     mean,
     mean_loss,
 )
 from polars_eval.rows.regression import RegressionRows
+from polars_eval.state.columns import ACTUAL, PREDICTED
 from polars_eval.state.needs import RANKING, Loss, Needs
 from polars_eval.state.regression import RegressionState
 
@@ -144,7 +145,7 @@ def _pearson_variance(s: RegressionState) -> Array:
     r, cross = _pearson(s), standard("aapp")
     of_r = cross - r * (standard("aaap") + standard("appp"))
     of_r += r**2 / 4 * (standard("aaaa") + standard("pppp") + 2 * cross)
-    return ratio(of_r, (1 - r**2) ** 2)
+    return ratio(4 * of_r, (1 - r**2) ** 2)
 
 
 def _wape_variance(s: RegressionState) -> Array:
@@ -153,10 +154,41 @@ def _wape_variance(s: RegressionState) -> Array:
     return np.asarray(own - 2 * ratio(mean(s, ERROR_BY_TARGET), error * target))
 
 
-def _unexplained(
-    variance: Callable[[RegressionState], Array], needs: Needs
-) -> Smooth[RegressionState]:
-    return Smooth(variance, lambda v: -np.log1p(-v), lambda v: -np.expm1(-v), needs)
+def _centred(s: RegressionState, values: Array) -> Array:
+    """Values of the kept rows, less their segment's mean."""
+    return np.asarray(values - s.mean_by_row(values))
+
+
+def _relative(s: RegressionState, top: Array, bottom: Array) -> tuple[Array, Array]:
+    return ratio(top, s.mean_by_row(top)), ratio(bottom, s.mean_by_row(bottom))
+
+
+def _r2_terms(s: RegressionState) -> tuple[Array, Array]:
+    return _relative(s, s.row_errors**2, _centred(s, s.kept[ACTUAL]) ** 2)
+
+
+def _explained_terms(s: RegressionState) -> tuple[Array, Array]:
+    return _relative(s, _centred(s, s.row_errors) ** 2, _centred(s, s.kept[ACTUAL]) ** 2)
+
+
+def _wape_terms(s: RegressionState) -> tuple[Array, Array]:
+    return _relative(s, abs(s.row_errors), abs(s.kept[ACTUAL]))
+
+
+def _pearson_terms(s: RegressionState) -> tuple[Array, Array]:
+    """(1 - r) / (1 + r) is the mean of (a - p)² over that of (a + p)², for standardised values."""
+    a, p = (_centred(s, s.kept[role]) for role in (ACTUAL, PREDICTED))
+    a, p = (ratio(values, np.sqrt(s.mean_by_row(values**2))) for values in (a, p))
+    return _relative(s, (a - p) ** 2, (a + p) ** 2)
+
+
+def _complement(values: Array) -> Array:
+    return np.asarray(1 - values)
+
+
+def _odds_against(r: Array) -> Array:
+    """(1 - r) / (1 + r), which is its own inverse. Its log is -2 times Fisher's z."""
+    return np.asarray(2 / (1 + r) - 1)
 
 
 OF_ERRORS: list[Entry[RegressionState]] = [
@@ -170,7 +202,14 @@ OF_ERRORS: list[Entry[RegressionState]] = [
         Needs(losses=(SQUARED,), moments=("aa",)),
         "higher",
         UP_TO_ONE,
-        _unexplained(_r2_variance, Needs(losses=(SQUARED.squared,), moments=("aaaa", "aaq"))),
+        LossRatio(
+            SQUARED,
+            _complement,
+            _complement,
+            _r2_variance,
+            Needs(losses=(SQUARED.squared,), moments=("aaaa", "aaq")),
+            _r2_terms,
+        ),
     ),
     mean_loss("bias", "Mean of predicted minus actual.", ERROR, direction=None, range=ANY),
     Metric(
@@ -212,8 +251,13 @@ OF_ERRORS: list[Entry[RegressionState]] = [
         Needs(losses=(ABSOLUTE, TARGET)),
         "lower",
         POSITIVE,
-        Smooth(
-            _wape_variance, np.log, np.exp, Needs(losses=(SQUARED, TARGET.squared, ERROR_BY_TARGET))
+        LossRatio(
+            ABSOLUTE,
+            np.asarray,
+            np.asarray,
+            _wape_variance,
+            Needs(losses=(SQUARED, TARGET.squared, ERROR_BY_TARGET)),
+            _wape_terms,
         ),
     ),
     mean_loss(
@@ -229,7 +273,14 @@ OF_ERRORS: list[Entry[RegressionState]] = [
         Needs(moments=("aa", "ee")),
         "higher",
         UP_TO_ONE,
-        _unexplained(_explained_variance, Needs(moments=("aaaa", "eeee", "aaee"))),
+        LossRatio(
+            SQUARED,
+            _complement,
+            _complement,
+            _explained_variance,
+            Needs(moments=("aaaa", "eeee", "aaee")),
+            _explained_terms,
+        ),
     ),
     Metric(
         "pearson",
@@ -238,11 +289,13 @@ OF_ERRORS: list[Entry[RegressionState]] = [
         Needs(moments=("aa", "ap", "pp")),
         "higher",
         SIGNED_UNIT,
-        Smooth(
+        LossRatio(
+            SQUARED,
+            _odds_against,
+            _odds_against,
             _pearson_variance,
-            np.arctanh,
-            np.tanh,
             Needs(moments=("aaaa", "aaap", "aapp", "appp", "pppp")),
+            _pearson_terms,
         ),
     ),
     Family("huber_<delta>", 1, "above 0", lambda delta: delta > 0, _huber),

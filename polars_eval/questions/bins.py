@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError, listing, require_choice
+from polars_eval.inference.intervals import Confidence
+from polars_eval.inference.thresholds import needs_for, rates_in_bins
 from polars_eval.inputs import arguments
 from polars_eval.inputs.spec import Settings, score_role
 from polars_eval.inputs.thresholds import Grid, Thresholds
@@ -16,23 +19,52 @@ from polars_eval.kernel.arrays import Array, ratio, run_starts, sum_by
 from polars_eval.kernel.curves import Curve
 from polars_eval.questions.question import Answer, SegmentQuestion, for_each_score, frame
 from polars_eval.rows.base import OVERSHOOT
-from polars_eval.state.columns import ACTUAL, HIGHEST_SCORE, SCORE_SUM, SEGMENT, N, weight_column
+from polars_eval.state.columns import (
+    ACTUAL,
+    HIGHEST_SCORE,
+    SCORE_SUM,
+    SEGMENT,
+    SQUARED_WEIGHT,
+    N,
+    weight_column,
+)
 from polars_eval.state.needs import PROBABILITIES, RANKING, Needs
 from polars_eval.state.problems import BinaryProblem
 
 Strategy: TypeAlias = Literal["uniform", "quantile"]
 
 
-def calibration(settings: Settings, bins: Thresholds, strategy: Strategy) -> SegmentQuestion:
+def calibration(
+    settings: Settings, bins: Thresholds, strategy: Strategy, ci: float | None = None
+) -> SegmentQuestion:
     settings.require_scores("calibration")
     require_choice("strategy", strategy, ("uniform", "quantile"))
     if strategy == "quantile":
         count = arguments.integer("With quantiles, bins", bins, 1, arguments.MOST_BINS)
-        needs, answer = RANKING, partial(_quantile_calibration, count)
+        needs, binned = RANKING, partial(_quantile_calibration, count)
     else:
         grid = _edges(bins)
-        needs, answer = Needs(grid=grid, grid_scores=True), partial(_fixed_calibration, grid)
-    return SegmentQuestion("calibration", needs | PROBABILITIES, for_each_score(answer))
+        needs, binned = Needs(grid=grid, grid_scores=True), partial(_fixed_calibration, grid)
+    confidence = None if ci is None else Confidence.of_level(ci, settings, "calibration")
+
+    def answer(problem: BinaryProblem) -> Answer:
+        segment, table, classes = binned(problem)
+        if confidence is not None:
+            edges = pl.DataFrame({"segment": segment, "bin_low": table["bin_low"]})
+            sums = classes(False) + (classes(True) if settings.weighted else [])
+            low, high = rates_in_bins(problem, confidence, edges, sums)
+            table = table.hstack(frame(observed_rate_low=low, observed_rate_high=high))
+        return Answer(segment, table)
+
+    needs |= PROBABILITIES | needs_for(confidence)
+    return SegmentQuestion("calibration", needs, for_each_score(answer))
+
+
+class _Binned(NamedTuple):
+    segment: Array
+    table: pl.DataFrame
+    classes: Callable[[bool], list[Array]]
+    """Gives the weight of each bin's positives and negatives, or else their squared weights."""
 
 
 def _edges(bins: Thresholds) -> Grid:
@@ -51,7 +83,7 @@ def _sizes(problem: BinaryProblem, n: Array, weight: Array) -> dict[str, Array]:
     return {"n": n, "weight": weight} if problem.state.settings.weighted else {"n": n}
 
 
-def _fixed_calibration(grid: Grid, problem: BinaryProblem) -> Answer:
+def _fixed_calibration(grid: Grid, problem: BinaryProblem) -> _Binned:
     cells, met = problem.histogram(grid)
     edges, width = np.array(grid.edges), len(grid.edges) - 1
     weight, highest = cells[weight_column(cells)].to_numpy(), cells[HIGHEST_SCORE].to_numpy()
@@ -79,7 +111,15 @@ def _fixed_calibration(grid: Grid, problem: BinaryProblem) -> Answer:
         mean_score=total(cells[SCORE_SUM].to_numpy()) / total(weight),
         observed_rate=total(weight * cells[ACTUAL].to_numpy()) / total(weight),
     )
-    return Answer(segment, table)
+
+    def classes(squared: bool) -> list[Array]:
+        own, positive = (
+            cells[SQUARED_WEIGHT].to_numpy() if squared else weight,
+            cells[ACTUAL].to_numpy(),
+        )
+        return [total(own * positive), total(own * ~positive)]
+
+    return _Binned(segment, table, classes)
 
 
 def _equal_bin(share: Array, bins: int) -> Array:
@@ -97,7 +137,7 @@ def _rows_to(points: Curve, problem: BinaryProblem) -> Array:
     return n
 
 
-def _quantile_calibration(bins: int, problem: BinaryProblem) -> Answer:
+def _quantile_calibration(bins: int, problem: BinaryProblem) -> _Binned:
     points = problem.ranking.curve()
     score, down_to = problem.ranking.scores_at(points).clip(0, 1), points.tp + points.fp
     weight = points.increase(down_to)
@@ -115,7 +155,13 @@ def _quantile_calibration(bins: int, problem: BinaryProblem) -> Answer:
         mean_score=total(weight * score) / total(weight),
         observed_rate=total(points.increase(points.tp)) / total(weight),
     )
-    return Answer(segment, table[np.lexsort((-first, segment))])
+    order = np.lexsort((-first, segment))
+
+    def classes(squared: bool) -> list[Array]:
+        own = problem.ranking.squared().curve() if squared else points
+        return [total(own.increase(counts))[order] for counts in (own.tp, own.fp)]
+
+    return _Binned(segment[order], table[order], classes)
 
 
 def lift(settings: Settings, bins: int) -> SegmentQuestion:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from itertools import permutations
 from typing import ParamSpec
@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.errors import CheckFailed, EvalError
-from polars_eval.inference import variances
+from polars_eval.inference.estimate import rows_in
 from polars_eval.inference.intervals import CI
 from polars_eval.inputs import arguments
 from polars_eval.inputs.segments import with_keys
@@ -22,7 +22,7 @@ from polars_eval.metrics import formulas
 from polars_eval.metrics.counts import ROW_COUNTS
 from polars_eval.metrics.evaluation import Evaluator
 from polars_eval.questions import request
-from polars_eval.questions.metrics import MetricColumns
+from polars_eval.questions.metrics import MetricColumns, confidence_of
 from polars_eval.questions.question import Answer, SegmentQuestion, Slice
 from polars_eval.state.base import State
 from polars_eval.state.columns import UNSCORED
@@ -56,21 +56,27 @@ class Gate(SegmentQuestion):
         conditions: Iterable[pl.Expr | Iterable[pl.Expr]],
         min_n: int,
         ci: CI | None,
+        keys: Mapping[str, pl.DataType],
     ) -> None:
+        """`keys` are the columns before the metrics in the result, which conditions may name."""
         self.conditions = [
-            part for given in arguments.flatten(conditions) for part in _split(given)
+            part for given in arguments.flatten(conditions) for part in _split(given, keys)
         ]
         if not self.conditions:
             raise EvalError('check needs a condition, as in check(pl.col("recall") >= 0.8).')
         self.min_n = arguments.integer("min_n", min_n, 0)
-        self.named = [formulas.names_in(condition) for condition in self.conditions]
+        self.named = [
+            [name for name in formulas.names_in(condition) if name not in keys]
+            for condition in self.conditions
+        ]
         names = [name for named in self.named for name in named]
         if ci is None and (ends := [name for name in names if name.endswith(("_low", "_high"))]):
             raise EvalError(f"{ends[0]!r} is the end of an interval. Pass ci=0.95 to check.")
-        self.by_name = {m.name: m for m in request.resolve(settings, map(_metric_of, names))}
-        self.columns = MetricColumns(ROW_COUNTS.values(), list(self.by_name.values()), ci)
+        self.by_name = {m.name: m for m in request.resolve(settings, map(_metric_of, names), ())}
+        asked = list(self.by_name.values())
+        self.columns = MetricColumns(ROW_COUNTS.values(), asked, confidence_of(ci, settings))
         self.evaluators = [
-            Evaluator(formulas.condition("check", condition), self.columns.metrics, settings)
+            Evaluator(formulas.condition("check", condition, keys), self.columns.metrics, settings)
             for condition in self.conditions
         ]
         self.guards_predictions = "n_missing" not in names
@@ -97,7 +103,8 @@ class Gate(SegmentQuestion):
         problems = []
         for index, condition in enumerate(self.conditions):
             large, text = facts[str(index)].to_numpy(), _text_of(condition)
-            met = self.evaluators[index].evaluate(values.filter(large))
+            used = pl.DataFrame({name: table[name] for name in formulas.names_in(condition)})
+            met = self.evaluators[index].evaluate(used.filter(large))
             wrong = np.flatnonzero(large)[~met.fill_null(False).to_numpy()]
             checked |= large
             failed[wrong] = True
@@ -135,20 +142,25 @@ class Gate(SegmentQuestion):
     def _large_enough(self, named: list[str], state: State) -> Array:
         """A condition skips a segment by the denominators of the metrics that it names."""
         metrics = [self.by_name[_metric_of(name)] for name in named]
-        return np.asarray(
-            np.min([variances.rows_in(m, state) for m in metrics], axis=0) >= self.min_n
-        )
+        large = [rows_in(metric, state) >= self.min_n for metric in metrics]
+        return np.asarray(np.all([np.ones(state.size, bool), *large], axis=0))
 
 
-def _split(condition: pl.Expr) -> list[pl.Expr]:
+def _split(condition: pl.Expr, keys: Mapping[str, pl.DataType]) -> list[pl.Expr]:
     """`a & b` as two conditions, so that a segment too small for one is still held to the other."""
-    formulas.condition("check", condition)
+    formulas.condition("check", condition, keys)
+    types = {name: keys.get(name, pl.Float64()) for name in formulas.names_in(condition)}
+    if not condition.meta.is_row_separable(schema=types):
+        raise EvalError(
+            f"The condition {_text_of(condition)} looks across rows, but check judges each segment "
+            "on its own. Compute the bound from .metrics(...) first, and pass it as a number."
+        )
     sides = condition.meta.undo_aliases().meta.pop()
     for left, right in permutations(sides) if len(sides) == 2 else ():
         if (left & right).meta.eq(condition.meta.undo_aliases()) and all(
             s.meta.root_names() for s in sides
         ):
-            return _split(left) + _split(right)
+            return _split(left, keys) + _split(right, keys)
     return [condition]
 
 

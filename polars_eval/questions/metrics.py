@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from polars_eval.inference.intervals import CI, Confidence, View, itself
+from polars_eval.inference.estimate import SIDES
+from polars_eval.inference.intervals import CI, Confidence
 from polars_eval.inputs.spec import Settings
-from polars_eval.kernel.arrays import as_series
+from polars_eval.kernel.arrays import Array, as_series
 from polars_eval.kinds import BINARY
 from polars_eval.metrics.counts import COUNTS, ROW_COUNTS, SUPPORT
 from polars_eval.metrics.metric import Metric
@@ -20,21 +23,25 @@ from polars_eval.state.base import State
 from polars_eval.state.multiclass import MulticlassState
 
 
+def confidence_of(ci: CI | None, settings: Settings) -> Confidence | None:
+    return None if ci is None else Confidence.of(ci, settings)
+
+
 class MetricColumns:
     """The columns that a table always has, then the metrics asked for, each with its interval."""
 
     def __init__(
-        self, always: Iterable[Metric[Any]], asked: Sequence[Metric[Any]], ci: CI | None
+        self,
+        always: Iterable[Metric[Any]],
+        asked: Sequence[Metric[Any]],
+        confidence: Confidence | None,
     ) -> None:
-        always = list(always)
-        self.metrics = request.beside(always, asked)
-        self.confidence = None if ci is None else Confidence.of(ci)
-        self.uncertain = (
-            [] if ci is None else [m for m in asked if m not in (ROW_COUNTS | SUPPORT).values()]
-        )
+        self.metrics, self.confidence = request.beside(list(always), asked), confidence
+        exact = (ROW_COUNTS | SUPPORT).values()
+        self.uncertain = [] if confidence is None else [m for m in asked if m not in exact]
         self.needs = request.needs_of(self.metrics)
-        if self.confidence is not None:
-            self.needs |= self.confidence.needs(self.uncertain)
+        if confidence is not None:
+            self.needs |= confidence.needs(self.uncertain)
         if clashes := [name for name in self.names if self.names.count(name) > 1]:
             raise request.name_clash(clashes[0])
 
@@ -45,23 +52,58 @@ class MetricColumns:
             m.name + end for m in self.metrics for end in ends[: 3 if m in self.uncertain else 1]
         ]
 
-    def of(self, state: State, view: View = itself) -> list[pl.Series]:
-        viewed, columns = view(state), {}
-        bounds = (
-            {} if self.confidence is None else self.confidence.bounds(self.uncertain, state, view)
+    def of(self, state: State) -> list[pl.Series]:
+        """The columns for each segment."""
+        drawn = self._drawn(state, Metric.estimate)
+        return self.columns(
+            state, state.is_binned, lambda m: self._bounds(m, state, drawn.get(m.name))
         )
+
+    def of_classes(self, state: MulticlassState) -> list[pl.Series]:
+        """The columns for each class against the rest."""
+        drawn = self._drawn(state, lambda metric, resampled: metric.estimate(resampled.listed))
+
+        @cache
+        def bounds() -> dict[str, Array]:
+            found = {m.name: np.full((2, len(state.listed.units)), np.nan) for m in self.uncertain}
+            for place, units, task in state.binary_tasks():
+                segments = state.listed.segment[units]
+                for metric in self.uncertain:
+                    if place in state.classes.score_places or not metric.needs_scores:
+                        own = None
+                        if metric.name in drawn:
+                            own = np.full((2, state.size), np.nan)
+                            own[:, segments] = drawn[metric.name][:, units]
+                        found[metric.name][:, units] = self._bounds(metric, task, own)[:, segments]
+            return found
+
+        return self.columns(state.listed, state.is_binned, lambda metric: bounds()[metric.name])
+
+    def _drawn(
+        self, state: State, evaluate: Callable[[Metric[Any], Any], Array]
+    ) -> dict[str, Array]:
+        return (
+            {}
+            if self.confidence is None
+            else self.confidence.drawn(self.uncertain, state, evaluate)
+        )
+
+    def _bounds(self, metric: Metric[Any], state: State, drawn: Array | None) -> Array:
+        assert self.confidence is not None
+        return self.confidence.bounds(metric, state, drawn)
+
+    def columns(
+        self, entries: Any, binned: bool, bounds: Callable[[Metric[Any]], Array]
+    ) -> list[pl.Series]:
+        """`entries` is what the formulas read. The error of binned scores widens intervals."""
+        columns = {}
         for metric in self.metrics:
-            columns[metric.name] = metric.column(viewed)
-            errors = {
-                part.name: part.error(viewed)
-                for part in metric.named
-                if part.error is not None and state.is_binned
-            }
-            if metric.name in bounds:
-                (low, high), slack = bounds[metric.name], errors.get(metric.name, 0)
-                for end, values in ("low", low - slack), ("high", high + slack):
-                    name = f"{metric.name}_{end}"
-                    columns[name] = as_series(name, values.clip(*metric.range))
+            columns[metric.name] = metric.column(entries)
+            errors = {p.name: p.error(entries) for p in metric.named if p.error and binned}
+            if metric in self.uncertain:
+                ends = (bounds(metric) + SIDES * errors.get(metric.name, 0)).clip(*metric.range)
+                for end, values in zip(("_low", "_high"), ends, strict=True):
+                    columns[metric.name + end] = as_series(metric.name + end, values)
             columns |= {f"{n}_error": as_series(f"{n}_error", e) for n, e in errors.items()}
         return list(columns.values())
 
@@ -72,24 +114,24 @@ class MetricColumns:
 class Metrics(SegmentQuestion):
     """`n`, `n_missing` and these metrics, in a row for each segment."""
 
-    def __init__(self, asked: Sequence[Metric[Any]], ci: CI | None) -> None:
-        self.asked, self.ci = asked, ci
-        self.columns = MetricColumns(ROW_COUNTS.values(), asked, ci)
+    def __init__(self, asked: Sequence[Metric[Any]], confidence: Confidence | None) -> None:
+        self.asked, self.confidence = asked, confidence
+        self.columns = MetricColumns(ROW_COUNTS.values(), asked, confidence)
         super().__init__("metrics", self.columns.needs, self.columns.answer, self.columns.metrics)
 
 
 def metrics(settings: Settings, asked: Iterable[Asked], ci: CI | None) -> Metrics:
-    return Metrics(request.resolve(settings, asked), ci)
+    return Metrics(request.resolve(settings, asked), confidence_of(ci, settings))
 
 
 def one_vs_all(settings: Settings, asked: Iterable[Asked], ci: CI | None) -> SegmentQuestion:
     default = ["precision", "recall", "specificity", "f1"] + ["roc_auc"] * settings.has_scores
     wanted = request.resolve(settings, asked, default, kind=BINARY, extra=ROW_COUNTS | SUPPORT)
-    columns = MetricColumns([*SUPPORT.values(), *COUNTS], wanted, ci)
+    columns = MetricColumns([*SUPPORT.values(), *COUNTS], wanted, confidence_of(ci, settings))
 
     def answer(state: MulticlassState) -> Answer:
         label = state.class_labels(state.listed.place).alias("class_label")
-        table = pl.DataFrame([label, *columns.of(state, lambda state: state.listed)])
+        table = pl.DataFrame([label, *columns.of_classes(state)])
         return Answer(state.listed.segment, table)
 
     return SegmentQuestion("one_vs_all", columns.needs.per_class(), answer, wanted)

@@ -4,78 +4,64 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError, listing
-from polars_eval.inference import variances
-from polars_eval.inference.multiplicity import holm
+from polars_eval.inference.intervals import Confidence
+from polars_eval.inference.rests import Rests, has_finite_sums
 from polars_eval.inputs import arguments
 from polars_eval.inputs.segments import null_keys, segment_text, with_keys
 from polars_eval.inputs.spec import Settings
-from polars_eval.kernel.arrays import Array, ratio, sum_by
+from polars_eval.kernel.arrays import Array
+from polars_eval.kernel.threads import interruptible
 from polars_eval.kinds import KINDS
-from polars_eval.metrics.metric import Mean, Metric, Share, linked
+from polars_eval.metrics.metric import Metric, NoInterval, OfRanks
 from polars_eval.questions import request
 from polars_eval.questions.question import Question, Slice, frame
 from polars_eval.reduction import cells
 from polars_eval.state.base import State
-from polars_eval.state.columns import SQUARED_WEIGHT
-from polars_eval.state.needs import Needs
 
 MOST_COMBINATIONS = 10_000
+MOST_FLOAT_VALUES = 20
+"""A float column with more distinct values than this is cut at its quintiles."""
+SIGNIFICANCE = 0.05
 
 
-@dataclass
-class Sums:
-    """What a mean over rows and its test take, for any set of segments."""
-
-    n: Array
-    rows: Array
-    weight: Array
-    squared_weight: Array
-    values: Array
-    squares: Array
-
-    @property
-    def mean(self) -> Array:
-        return ratio(self.values, self.weight)
-
-    @property
-    def size(self) -> Array:
-        return self.weight * ratio(self.weight, self.squared_weight)
-
-    @property
-    def spread(self) -> Array:
-        return variances.spread(self.mean, ratio(self.squares, self.weight))
+class Finding(NamedTuple):
+    subset: tuple[str, ...]
+    member: int
+    """One of the finest segments in it."""
+    inside: Array
+    """Whether each of the finest segments is in it."""
+    p_value: float
+    p_adjusted: float
 
 
 def _fits(metric: Metric[Any]) -> bool:
+    """Whether a segment's and its rest's values follow from sums that can be rolled up."""
     form = metric.form
-    is_mean = isinstance(form, Mean) or (isinstance(form, Share) and form.link is None)
-    return is_mean and metric.direction is not None
+    is_auc = isinstance(form, OfRanks) and form.slopes is None
+    of_sums = not metric.needs.ranking and form is not None and not isinstance(form, NoInterval)
+    return metric.direction is not None and (is_auc or of_sums)
 
 
 class Search(Question):
     def __init__(self, settings: Settings, metric: str, depth: int, min_n: int, top: int) -> None:
         (self.metric,) = request.resolve(settings, [metric])
-        form = self.metric.form
         if not _fits(self.metric):
-            examples = listing(
-                [e.name for e in KINDS[settings.kind].metrics if _fits(e.example)][:2]
-            )
+            fitting = (e.example for e in KINDS[settings.kind].metrics if _fits(e.example))
+            examples = listing([each.name for each in fitting if not each.is_total][:2])
             raise EvalError(
-                "worst_segments takes a proportion or a mean loss that has a direction, such as "
-                f"{examples}, and {self.metric.name!r} is not one. Use .metrics(by=..., ci=0.95)."
+                "worst_segments takes roc_auc, or a metric of counts or sums that has a direction, "
+                f"such as {examples}, and {self.metric.name!r} is not one. "
+                "Use .metrics(by=..., ci=0.95)."
             )
-        assert isinstance(form, Mean | Share)
-        self.form = form
-        squares = Needs(losses=(form.loss.squared,) if isinstance(form, Mean) else ())
-        super().__init__("worst_segments", self.metric.needs | squares, [self.metric])
+        needs = self.metric.needs | Confidence.of(0.95, settings).needs([self.metric])
+        super().__init__("worst_segments", needs, [self.metric])
         self.depth = arguments.integer("depth", depth, 1)
         self.min_n = arguments.integer("min_n", min_n, 0)
         self.top = arguments.integer("top", top, 1)
@@ -90,96 +76,88 @@ class Search(Question):
             )
         return [subset for size in sizes for subset in combinations(columns, size)]
 
-    def _sums(self, state: State) -> Array:
-        if isinstance(self.form, Share):
-            values = squares = self.form.hits(state)
-        else:
-            values, squares = state.loss(self.form.loss), state.loss(self.form.loss.squared)
-        weight = self.metric.size
-        rows = variances.rows_in(self.metric, state)
-        return np.stack(
-            [
-                state.n,
-                rows,
-                weight(state),
-                weight(state.weighed_by(SQUARED_WEIGHT)),
-                values,
-                squares,
-            ]
-        ).astype(np.float64)
-
     def result(self, slices: Iterable[Slice]) -> pl.DataFrame:
-        """Roll the finest segments up to every subset of the keys, and rank what comes out."""
         ((keys, (state,), _),) = slices
-        finest, subsets = self._sums(state), self.subsets(keys.columns)
-        codes = {name: _codes(keys[name]) for name in keys.columns}
-        # A loss that is undefined somewhere spoils the segments that hold it, and no others.
-        sound = np.where(np.isfinite(finest).all(axis=0), finest, 0).sum(axis=1, keepdims=True)
-        tried, members, sums = [], [], []
-        for index, subset in enumerate(subsets):
-            group, member = _groups([codes[name] for name in subset])
-            rolled = np.stack([sum_by(values, group, len(member)) for values in finest])
-            large = (rolled[1] >= max(self.min_n, 1)) & (rolled[1] < sound[1])
-            tried.append(np.full(large.sum(), index))
-            members.append(member[large])
-            sums.append(rolled[:, large])
-        inside = np.concatenate(sums, axis=1)
-        own, rest = Sums(*inside), Sums(*np.maximum(sound - inside, 0))
-        statistic, p_value = self._test(own, rest)
-        worse = np.flatnonzero(statistic > 1e-6)
-        best = worse[np.argsort(-statistic[worse].round(9), kind="stable")][: self.top]
-        fixed = [subsets[index] for index in np.concatenate(tried)[best]]
-        found = keys[np.concatenate(members)[best]]
+        cut = {key.name: _in_quintiles(key, state.n) for key in keys}
+        keys = pl.DataFrame({name: key for name, (key, _) in cut.items()})
+        findings = self._findings(keys, state) if state.total.any() else []
+        found = keys[[finding.member for finding in findings]] if findings else null_keys(keys, 0)
+
+        def shown(name: str, value: object) -> object:
+            return cut[name][1].get(value, value) if isinstance(value, float) else value
+
         texts = [
-            segment_text(subset, [row[name] for name in subset])
-            for subset, row in zip(fixed, found.iter_rows(named=True), strict=True)
+            segment_text(each.subset, [shown(name, row[name]) for name in each.subset])
+            for each, row in zip(findings, found.iter_rows(named=True), strict=True)
         ]
-        in_use = {
-            name: found[name]
-            .alias("")
-            .zip_with(
-                pl.Series([name in subset for subset in fixed], dtype=pl.Boolean),
-                null.alias(""),
-            )
-            for name, null in null_keys(keys, len(fixed)).to_dict().items()
-        }
+        in_use = {}
+        for name, nulls in null_keys(keys, len(findings)).to_dict().items():
+            fixed = pl.Series([name in each.subset for each in findings], dtype=pl.Boolean)
+            in_use[name] = found[name].alias("").zip_with(fixed, nulls.alias(""))
+        sides = [self._whole_values(state, each.inside) for each in findings]
+        value, rest = np.reshape(sides, (-1, 2)).astype(np.float64).T
         numbers = frame(
-            n=own.n[best].astype(np.int64),
-            value=linked(self.form.link, own.mean[best]),
-            rest=linked(self.form.link, rest.mean[best]),
-            p_value=p_value[best],
-            p_adjusted=holm(p_value)[best],
+            n=np.array([state.n[each.inside].sum() for each in findings], np.int64),
+            value=value,
+            rest=rest,
+            p_value=np.array([each.p_value for each in findings]),
+            p_adjusted=np.array([each.p_adjusted for each in findings]),
         )
         described = [
-            pl.Series("fixed", [list(subset) for subset in fixed], pl.List(pl.String)),
+            pl.Series("fixed", [list(each.subset) for each in findings], pl.List(pl.String)),
             pl.Series("segment", texts, pl.String),
         ]
         return with_keys(pl.DataFrame(in_use), pl.DataFrame([*described, *numbers]))
 
-    def _test(self, own: Sums, rest: Sums) -> tuple[Array, Array]:
-        """A statistic that is positive for a worse segment, and its one-sided p-value."""
-        from scipy.special import ndtr, rel_entr, stdtr
+    def _findings(self, keys: pl.DataFrame, state: State) -> list[Finding]:
+        """Take the worst segment, set its rows aside, and search the rest again."""
+        from scipy.special import ndtr
 
-        gap = (own.mean - rest.mean) * (1 if self.metric.direction == "lower" else -1)
-        if isinstance(self.form, Share):
-            # The likelihood ratio stays honest far into the tail, where a search looks; z does not.
-            pooled = (own.mean * own.size + rest.mean * rest.size) / (own.size + rest.size)
-            shares = [(side.size, side.mean.clip(0, 1)) for side in (own, rest)]
-            deviance = sum(
-                n * (rel_entr(p, pooled) + rel_entr(1 - p, 1 - pooled)) for n, p in shares
-            )
-            statistic = np.sign(gap) * np.sqrt(2 * np.maximum(deviance, 0))
-            return statistic, ndtr(-statistic)
-        # Welch's test, except that a side with little spread by chance gets the other side's.
-        freedom = variances.freedom(np.minimum(own.size, rest.size))
-        spread = np.maximum(own.spread, rest.spread)
-        small, large = np.minimum(own.size, rest.size), np.maximum(own.size, rest.size)
-        spread_of_large = np.where(own.size > rest.size, own.spread, rest.spread)
-        error = np.sqrt(
-            spread / variances.freedom(small) + spread_of_large / variances.freedom(large)
-        )
-        statistic = np.where(abs(gap) <= 1e-12 * abs(own.mean), 0, gap / error)
-        return statistic, stdtr(freedom, -statistic)
+        codes = {name: _codes(keys[name]) for name in keys.columns}
+        rests, left = Rests(self.metric, state), np.ones(state.size, bool)
+        findings: list[Finding] = []
+        while len(findings) < self.top and (
+            not findings or findings[-1].p_adjusted <= SIGNIFICANCE
+        ):
+            worst, best, tried = 1e-6, None, 0
+            for subset in interruptible(self.subsets(keys.columns)):
+                group, member = _groups([codes[name] for name in subset])
+                statistic = rests.shortfalls(group, len(member), left, self.min_n)
+                tried += int((~np.isnan(statistic)).sum())
+                # Of equal statistics the first wins, which is the one that fixes fewest columns.
+                at = int(np.where(np.isnan(statistic), 0, statistic).round(6).argmax())
+                if statistic[at] > worst * (1 + 1e-6):
+                    worst, best = statistic[at], (subset, int(member[at]), group == at)
+            if best is None:
+                break
+            p_value = float(ndtr(-worst))
+            findings.append(Finding(*best, p_value, min(p_value * tried, 1.0)))
+            left = left & ~best[2]
+        return findings
+
+    def _whole_values(self, state: State, inside: Array) -> Array:
+        """The metric in a segment, and in all the other rows for which it is defined."""
+        places = np.where(inside, 0, 1 + ~has_finite_sums(state))
+        return self.metric.estimate(state.regrouped(places, 3))[:2]
+
+
+def _in_quintiles(key: pl.Series, rows: Array) -> tuple[pl.Series, dict[float, str]]:
+    """A float key as the lower edge of each value's quintile, and the text of each range."""
+    if not key.dtype.is_float():
+        return key, {}
+    values = key.to_numpy()
+    known = np.isfinite(values) & (rows > 0)
+    if len(np.unique(values[known])) <= MOST_FLOAT_VALUES:
+        return key, {}
+    levels = np.arange(5) / 5 + 1e-12
+    edges = np.unique(
+        np.quantile(values[known], levels, weights=rows[known], method="inverted_cdf")
+    )
+    edges[0] = np.nanmin(values)
+    cut = edges[np.searchsorted(edges, values, "right") - 1]
+    ends = [f"{edge:.6g})" for edge in edges[1:]] + [f"{np.nanmax(values):.6g}]"]
+    texts = {float(edge): f"[{edge:.6g}, {end}" for edge, end in zip(edges, ends, strict=True)}
+    return pl.Series("", cut).zip_with(pl.Series(~np.isnan(values)), key.alias("")), texts
 
 
 def _codes(key: pl.Series) -> tuple[Array, int]:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError, listing
+from polars_eval.inference.intervals import Confidence
+from polars_eval.inference.thresholds import add_intervals, needs_for
 from polars_eval.inputs.spec import Settings
 from polars_eval.inputs.thresholds import Grid, Thresholds
+from polars_eval.kernel.arrays import Array
 from polars_eval.kinds import BINARY
-from polars_eval.metrics.counts import COUNTS, FPR, PRECISION, RECALL
-from polars_eval.metrics.metric import Metric
+from polars_eval.metrics.counts import COUNTS, FPR, PRECISION, RECALL, ROW_COUNTS
+from polars_eval.metrics.metric import Metric, NoInterval
 from polars_eval.questions import request
+from polars_eval.questions.metrics import MetricColumns
 from polars_eval.questions.question import Answer, SegmentQuestion, for_each_score
 from polars_eval.questions.request import Asked
 from polars_eval.state.needs import PROBABILITIES, RANKING, Needs
@@ -23,10 +28,14 @@ from polars_eval.state.sweep import Sweep
 
 
 def count_metrics(
-    settings: Settings, verb: str, asked: Iterable[Asked], default: Sequence[str]
+    settings: Settings,
+    verb: str,
+    asked: Iterable[Asked],
+    default: Sequence[str],
+    extra: Mapping[str, Metric[Any]] = ROW_COUNTS,
 ) -> list[Metric[Any]]:
     settings.require_scores(verb)
-    metrics = request.resolve(settings, asked, default, kind=BINARY)
+    metrics = request.resolve(settings, asked, default, kind=BINARY, extra=extra)
     parts = [part for metric in metrics for part in metric.named]
     if others := [part.name for part in parts if not part.needs.only_counts]:
         raise EvalError(
@@ -49,19 +58,49 @@ def sweep_table(sweep: Sweep, metrics: Iterable[Metric[Any]]) -> pl.DataFrame:
     return pl.DataFrame([threshold, *(metric.column(sweep) for metric in metrics)])
 
 
+def swept(
+    problem: BinaryProblem,
+    grid: Grid | None,
+    confidence: Confidence | None,
+    arrange: Callable[[Sweep], Sweep],
+) -> Sweep:
+    """The counts at each threshold, arranged, and able to give intervals if those are wanted."""
+    sweep = arrange(Sweep.of(problem, grid))
+    if confidence is not None:
+        squared = arrange(Sweep.of(problem, grid, squared=True)) if confidence.weighted else None
+        add_intervals(sweep, squared, problem, confidence)
+    return sweep
+
+
+def interval_end(metric: Metric[Any], end: str) -> Metric[Any]:
+    """The `"low"` or `"high"` end of a metric's interval along a sweep, as a metric of its own."""
+
+    def formula(sweep: Sweep) -> Array:
+        assert sweep.ends is not None
+        return np.asarray(sweep.ends(metric)[int(end == "high")])
+
+    return replace(metric, name=f"{metric.name}_{end}", formula=formula, form=NoInterval())
+
+
 def threshold_sweep(
-    settings: Settings, asked: Iterable[Asked], thresholds: Thresholds | None
+    settings: Settings,
+    asked: Iterable[Asked],
+    thresholds: Thresholds | None,
+    ci: float | None = None,
 ) -> SegmentQuestion:
     default = ["accuracy", "precision", "recall", "specificity", "f1"]
-    metrics = request.beside(COUNTS, count_metrics(settings, "threshold_sweep", asked, default))
+    wanted = count_metrics(settings, "threshold_sweep", asked, default)
+    confidence = None if ci is None else Confidence.of_level(ci, settings, "threshold_sweep")
+    columns = MetricColumns(COUNTS, wanted, confidence)
     grid = None if thresholds is None else Grid.of(thresholds)
 
     def answer(problem: BinaryProblem) -> Answer:
-        sweep = Sweep.at_scores(problem) if grid is None else Sweep.at_grid(problem, grid)
-        sweep = sweep.ascending()
-        return Answer(sweep.segment, sweep_table(sweep, metrics))
+        sweep = swept(problem, grid, confidence, Sweep.ascending)
+        metrics = columns.columns(sweep, False, sweep.ends or np.asarray)
+        return Answer(sweep.segment, sweep_table(sweep, []).hstack(metrics))
 
-    return SegmentQuestion("threshold_sweep", sweep_needs(grid), for_each_score(answer))
+    needs = sweep_needs(grid) | needs_for(confidence)
+    return SegmentQuestion("threshold_sweep", needs, for_each_score(answer))
 
 
 def roc_curve(settings: Settings) -> SegmentQuestion:

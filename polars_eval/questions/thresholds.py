@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import re
+from functools import partial
+
 import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError
+from polars_eval.inference.intervals import Confidence
+from polars_eval.inference.thresholds import needs_for
 from polars_eval.inputs.spec import Settings
 from polars_eval.inputs.thresholds import Grid, Thresholds
 from polars_eval.kernel.arrays import Array, fold_runs, run_starts
 from polars_eval.metrics import formulas
-from polars_eval.metrics.counts import COUNTS
+from polars_eval.metrics.counts import COUNTS, ROW_COUNTS
 from polars_eval.metrics.evaluation import WEIGHTED_ROUNDING
 from polars_eval.questions import request
 from polars_eval.questions.question import Answer, SegmentQuestion
-from polars_eval.questions.sweeps import count_metrics, sweep_needs, sweep_table
+from polars_eval.questions.sweeps import (
+    count_metrics,
+    interval_end,
+    sweep_needs,
+    sweep_table,
+    swept,
+)
 from polars_eval.state.binary import BinaryState
 from polars_eval.state.sweep import Sweep
 
@@ -28,6 +39,7 @@ def pick_threshold(
     minimize: str | pl.Expr | None,
     where: pl.Expr | None,
     thresholds: Thresholds | None,
+    ci: float,
 ) -> SegmentQuestion:
     if maximize is not None and minimize is not None:
         raise EvalError("Pass one of maximize= and minimize=. Put the other goal in where=.")
@@ -37,20 +49,30 @@ def pick_threshold(
             goal = goal.alias("objective")
     elif not isinstance(goal, str | pl.Expr):
         raise EvalError(f"The objective is one metric's name or one expression, not {goal!r}.")
-    (objective,) = count_metrics(settings, "pick_threshold", [goal], ())
-    constraint = None
-    if where is not None:
-        (constraint,) = count_metrics(settings, "where=", [formulas.condition("where=", where)], ())
+    confidence = Confidence.of_level(ci, settings, "pick_threshold")
+    where = None if where is None else formulas.condition("where=", where)
+    ends, bounded = {}, []
+    for given in (goal,) if where is None else (goal, where):
+        for name in [given] if isinstance(given, str) else formulas.names_in(given):
+            base, _, end = name.rpartition("_")
+            if end in ("low", "high"):
+                bounded += count_metrics(settings, "pick_threshold", [base], ())
+                ends[name] = interval_end(bounded[-1], end)
+    extra = ROW_COUNTS | ends
+    (objective,) = count_metrics(settings, "pick_threshold", [goal], (), extra)
+    constraint = None if where is None else count_metrics(settings, "where=", [where], (), extra)[0]
     shown = request.beside(COUNTS, [objective])
-    shown = request.beside(shown, () if constraint is None else constraint.parts)
+    for metric in [*bounded, *(() if constraint is None else constraint.parts)]:
+        shown = request.beside(shown, [metric])
     grid = None if thresholds is None else Grid.of(thresholds)
     named = objective.named + (() if constraint is None else constraint.named)
-    seeks_positives = any(metric.name not in _NEED_NO_POSITIVES for metric in named)
+    seeks_positives = any(
+        re.sub("_(low|high)$", "", metric.name) not in _NEED_NO_POSITIVES for metric in named
+    )
 
     def answer(state: BinaryState) -> Answer:
-        problem = state.problem
-        sweep = Sweep.at_scores(problem) if grid is None else Sweep.at_grid(problem, grid)
-        sweep = sweep.with_origin(problem, np.inf)
+        origin = partial(Sweep.with_origin, problem=state.problem, threshold=np.inf)
+        sweep = swept(state.problem, grid, confidence if ends else None, origin)
         merit = objective.estimate(sweep) * (1.0 if minimize is None else -1.0)
         allowed = np.isfinite(merit) & (sweep.total > 0)
         # Where inf is itself a score or on the grid, that row says what inf flags.
@@ -67,7 +89,8 @@ def pick_threshold(
             None, pl.DataFrame([column.gather(at) for column in sweep_table(best, shown)])
         )
 
-    return SegmentQuestion("pick_threshold", sweep_needs(grid), answer)
+    needs = sweep_needs(grid) | needs_for(confidence if ends else None)
+    return SegmentQuestion("pick_threshold", needs, answer)
 
 
 def _first_best(merit: Array, sweep: Sweep) -> Array:

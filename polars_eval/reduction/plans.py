@@ -26,7 +26,7 @@ from polars_eval.state.columns import (
     N,
     aggregate,
 )
-from polars_eval.state.needs import Needs
+from polars_eval.state.needs import Loss, Needs
 
 
 @dataclass
@@ -83,21 +83,30 @@ class Plan:
             measures[SQUARED_WEIGHT] = aggregate(SQUARED_WEIGHT, weight * rows.sampling_weight)
         return measures
 
-    def weighted_sum(self, measure: Measure, value: pl.Expr) -> pl.Expr:
-        weight = self.rows.weight
-        return aggregate(measure, self.rows.if_active(value if weight is None else value * weight))
+    def weighted_sum(self, measure: Measure, value: pl.Expr, squared: bool = False) -> pl.Expr:
+        rows = self.rows
+        value = value if rows.weight is None else value * rows.weight
+        if squared and rows.sampling_weight is not None:
+            value = value * rows.sampling_weight
+        return aggregate(measure, rows.if_active(value))
+
+    def _add_loss(self, measure: Measure, loss: Loss[Any], source: object) -> None:
+        if loss.use == "keep":
+            self.kept[measure] = self.rows.if_active(loss.value(source)).fill_null(0)
+        else:
+            squared = loss.use == "sum by squared weight"
+            self.cells.measures.append(self.weighted_sum(measure, loss.value(source), squared))
 
     def add_losses(self, source: Callable[[Any], Any] = lambda rows: rows) -> None:
         """Sum the losses that are needed. `source` gives what they read, from a model's rows."""
-        measures, own = self.cells.measures, source(self.rows)
         for loss in self.needs.losses:
-            measures.append(self.weighted_sum(columns.total(loss.name), loss.value(own)))
+            self._add_loss(columns.total(loss.name), loss, source(self.rows))
         for loss in self.needs.changes:
             for index, rival in enumerate(self.rows.rivals):
-                change = loss.value(source(rival)) - loss.value(own)
+                change = loss.value(source(rival)) - loss.value(source(self.rows))
                 for power, value in (1, change), (2, change * change):
                     name = columns.change_total(loss.name, index, power)
-                    measures.append(self.weighted_sum(name, value))
+                    self.cells.measures.append(self.weighted_sum(name, value, squared=True))
 
     def add_moments(self, variables: Mapping[str, pl.Expr]) -> None:
         """Sum the powers of these variables, by their letters, about an anchor for each."""
@@ -124,8 +133,7 @@ class Plan:
         if needs.ranking:
             self.kept[columns.kept_score(index)] = column.sortable
         for loss in needs.class_losses:
-            name = columns.class_total(loss.name, index)
-            self.cells.measures.append(self.weighted_sum(name, loss.value(column)))
+            self._add_loss(columns.class_total(loss.name, index), loss, column)
         if needs.grid is not None:
             measures = list(self.amounts().values())
             if needs.grid_scores:
@@ -142,15 +150,26 @@ class Plan:
                 aggregate(columns.LOWEST_SCORE, score),
                 aggregate(columns.HIGHEST_SCORE, score),
             ]
+            if self.rows.settings.weighted:
+                measures += [
+                    self.amounts(among)[SQUARED_WEIGHT].alias(name)
+                    for among, name in zip(
+                        (column.positive, ~column.positive), columns.BIN_SQUARES, strict=True
+                    )
+                ]
             keys = {columns.EDGE: _bin_edge(score, needs.bin_bits)}
             self.tables[columns.bins_table(index)] = Table(keys, measures)
 
     def finish(self) -> None:
         """Add what follows from the kind's own part of the plan."""
         rows = self.rows
-        if self.needs.cluster is not None:
-            self.cells.keys[CLUSTER] = pl.col(CLUSTER)
+        if self.needs.clusters:
             self.guards.append(rows.cluster_guard(pl.col(CLUSTER)))
+            # As a float, the kernel can sort it. Two of a billion clusters share 53 bits of hash
+            # far too rarely to move a variance.
+            self.kept[CLUSTER] = (pl.col(CLUSTER).hash() // 2048).cast(pl.Float64)
+        if self.needs.distinct_clusters:
+            self.cells.keys[CLUSTER] = pl.col(CLUSTER)
         if self.needs.distinct_rows:
             for name, value in self.values.items():
                 self.cells.keys[columns.value_key(name)] = rows.if_active(value)

@@ -36,9 +36,9 @@ def as_expression(spec: Spec, question: SegmentQuestion) -> pl.Expr:
         alike[None if one_draw else metric.needs].append(metric)
     outputs: dict[str, pl.Expr] = {}
     for together in alike.values():
-        names = MetricColumns([], together, question.ci).names
-        outputs |= _outputs(spec, Metrics(together, question.ci), names)
-    names = MetricColumns([], question.asked, question.ci).names
+        names = MetricColumns([], together, question.confidence).names
+        outputs |= _outputs(spec, Metrics(together, question.confidence), names)
+    names = MetricColumns([], question.asked, question.confidence).names
     return _expanded({name: outputs[name] for name in names})
 
 

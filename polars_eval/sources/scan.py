@@ -52,7 +52,10 @@ class Scan:
         }
         if all(map(is_constant, columns.values())):  # Polars would make a single row of these.
             columns["row"] = pl.int_range(pl.len())
-        return columns if self.needs.cluster is None else columns | {CLUSTER: self.needs.cluster}
+        cluster = self.specs[0].cluster if self.needs.cluster is None else self.needs.cluster
+        return (
+            columns | {CLUSTER: cluster} if self.needs.clusters and cluster is not None else columns
+        )
 
     def rows(self, typed: Typed, all_finite: bool = False) -> list[Rows]:
         batch = Batch(all_finite)

@@ -9,7 +9,16 @@ import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError
-from polars_eval.inputs.segments import By, Each, Keys, Slicings, named_keys
+from polars_eval.inputs.segments import (
+    IS_OVERALL,
+    SEGMENT_TEXT,
+    By,
+    Each,
+    Keys,
+    Slicings,
+    named_keys,
+    staged_keys,
+)
 from polars_eval.inputs.spec import Settings
 from polars_eval.inputs.thresholds import Thresholds
 from polars_eval.kernel.arrays import Array
@@ -109,6 +118,14 @@ class Source(ABC):
 
         Rows that break a rule of an `optional` question are an error only when it is asked.
         """
+
+    def key_types(self, by: By | Each, overall: bool) -> dict[str, pl.DataType]:
+        """The columns that come before the answer in a result."""
+        slicings = Slicings.of(by, overall, self.keys)
+        dtypes = self.keyed.select(**staged_keys(slicings.keys)).collect_schema().dtypes()
+        found = dict(zip(slicings.keys, dtypes, strict=True))
+        found |= {SEGMENT_TEXT: pl.String()} if slicings.each else {}
+        return found | ({IS_OVERALL: pl.Boolean()} if overall else {})
 
     def answer(self, question: Question, by: By | Each, overall: bool) -> pl.DataFrame:
         slicings = Slicings.of(by, overall, self.keys)

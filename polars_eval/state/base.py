@@ -14,7 +14,7 @@ from polars_eval.kernel.arrays import Array, sum_by
 from polars_eval.kernel.ranking import Ranking, SortCache
 from polars_eval.kernel.sorting import SortInput
 from polars_eval.kernel.steps import Statistic
-from polars_eval.state import columns
+from polars_eval.state import columns, moments
 from polars_eval.state.columns import CELLS, ROWS, SEGMENT, WEIGHT, Measure, N
 from polars_eval.state.needs import Loss, Needs, RowValue
 
@@ -85,6 +85,10 @@ class State:
     def loss(self, loss: Loss[Any]) -> Array:
         return self.sum(columns.total(loss.name))
 
+    def holds(self, loss: Loss[Any]) -> bool:
+        """Whether it has this sum. A summary may lack an optional one."""
+        return columns.total(loss.name) in self.cells.columns
+
     def peak(self, value: RowValue[Any]) -> Array:
         largest = np.full(self.size, np.nan)
         np.fmax.at(largest, self.column(SEGMENT), self.column(columns.largest(value.name)))
@@ -97,9 +101,25 @@ class State:
     def with_cells(self, table: pl.DataFrame, size: int) -> Self:
         return replace(self, size=size, tables={CELLS: table}, kept={}, cache={})
 
-    def prior(self) -> pl.DataFrame | None:
-        """Made-up cells, with their `rows`, that keep a small bootstrap from collapsing."""
-        return None
+    def regrouped(self, places: Array, size: int) -> Self:
+        """The same rows in other segments. `places` has the new number of each present segment."""
+        cells = self.cells.with_columns(pl.Series(SEGMENT, places[self.column(SEGMENT)], pl.Int64))
+        kept = self.kept | {SEGMENT: places.take(self.row_segments)} if self.kept else {}
+        tables = {CELLS: moments.align(cells, [SEGMENT])}
+        return replace(self, size=size, tables=tables, kept=kept, cache={})
+
+    @property
+    def row_segments(self) -> Array:
+        if SEGMENT in self.kept:
+            return self.kept[SEGMENT]
+        return np.zeros(len(next(iter(self.kept.values()))), np.uint8)
+
+    def row_squares(self) -> Array:
+        """The summed squares of the weights of the rows that each kept row stands for."""
+        weight, count = self.kept[columns.ROW_WEIGHT], self.kept.get(columns.ROW_COUNT)
+        if not self.settings.weighted:
+            return weight
+        return np.asarray(weight * (weight if count is None else weight / np.maximum(count, 1)))
 
     def row_values(self, name: str) -> Array:
         """A column of the rows to rank. In a bootstrap, the cells take the place of rows."""
@@ -117,4 +137,5 @@ class State:
         if self.cache.get(SortCache, (None,))[0] != name:
             self.cache[SortCache] = name, SortCache()
         weight, count = self.kept.get(columns.ROW_WEIGHT), self.kept.get(columns.ROW_COUNT)
-        return Ranking(rows, weight, count, self.cache[SortCache][1])
+        squares = self.row_squares if self.settings.weighted else None
+        return Ranking(rows, weight, count, self.cache[SortCache][1], squares)

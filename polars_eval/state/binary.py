@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,21 @@ import numpy as np
 import polars as pl
 
 from polars_eval.kernel.arrays import Array, sum_by
-from polars_eval.state.columns import ACTUAL, PREDICTED, SEGMENT
+from polars_eval.state.base import State
+from polars_eval.state.columns import (
+    ACTIVE,
+    ACTUAL,
+    CELLS,
+    PREDICTED,
+    ROW_COUNT,
+    ROW_WEIGHT,
+    ROWS,
+    SEGMENT,
+    SQUARED_WEIGHT,
+    WEIGHT,
+    Measure,
+    N,
+)
 from polars_eval.state.counts import ScoreCounts
 from polars_eval.state.problems import BinaryProblem, ClassifierState
 
@@ -65,8 +79,34 @@ class BinaryState(ClassifierState, ScoreCounts):
     def per_score(self, fact: Callable[[BinaryProblem], Array]) -> Array:
         return fact(self.problem)
 
-    def prior(self) -> pl.DataFrame:
-        """Half a row in each of the four cells."""
-        cell = np.arange(4 * self.size)
-        flags = {ACTUAL: cell % 4 >= 2, PREDICTED: cell % 2 == 1}
-        return pl.DataFrame({SEGMENT: cell // 4, **flags, "rows": np.full(len(cell), 0.5)})
+    @classmethod
+    def of_counts(
+        cls, source: State, size: int, amounts: Mapping[Measure, Array], kept: dict[str, Array]
+    ) -> BinaryState:
+        """A binary task made from another. Each amount is (segments, 4): tn, fp, fn and tp."""
+        cell = np.arange(4 * size)
+        keys = {SEGMENT: cell // 4, ACTUAL: cell % 4 >= 2, PREDICTED: cell % 2 == 1}
+        cells = pl.DataFrame(keys | {name: values.ravel() for name, values in amounts.items()})
+        return cls(
+            source.settings,
+            source.needs,
+            size,
+            {CELLS: cells},
+            kept,
+            actual_labels=cells[ACTUAL].unique,
+        )
+
+    @classmethod
+    def of_rows(
+        cls, source: State, size: int, segment: Array, actual: Array, predicted: Array
+    ) -> BinaryState:
+        """The kept rows of another state, in these segments and with these flags."""
+        cell, ones = 4 * segment.astype(np.int64) + 2 * actual + predicted, np.ones(len(actual))
+        n = source.kept.get(ROW_COUNT, ones)
+        rows = {ROWS: n, N: n}
+        if source.settings.weighted:
+            weight = source.kept[ROW_WEIGHT]
+            rows |= {ACTIVE: n * (weight > 0), WEIGHT: weight, SQUARED_WEIGHT: source.row_squares()}
+        amounts = {name: sum_by(values, cell, 4 * size) for name, values in rows.items()}
+        kept = source.kept | {SEGMENT: segment, ACTUAL: actual, PREDICTED: predicted}
+        return cls.of_counts(source, size, amounts, kept)

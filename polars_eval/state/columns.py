@@ -95,6 +95,7 @@ UNSCORED = total("unscored")
 """The rows that have a label but no prediction."""
 SCORE_SUM, LOWEST_SCORE, HIGHEST_SCORE = total("score"), smallest("score"), largest("score")
 POSITIVES, NEGATIVES = total("positives"), total("negatives")
+BIN_SQUARES = total("positives' mass^2"), total("negatives' mass^2")
 
 
 def weight_column(table: pl.DataFrame) -> Measure:
@@ -123,10 +124,15 @@ def moments_in(table: pl.DataFrame) -> list[str]:
     return [name.removeprefix(prefix) for name in table.columns if name.startswith(prefix)]
 
 
-# The columns that are kept for every row, beside SEGMENT and ACTUAL.
+# The columns that are kept for every row, beside SEGMENT, ACTUAL, PREDICTED and CLUSTER.
 ROW_WEIGHT = "weight"
 ROW_COUNT = "count"
 
 
 def kept_score(score: int) -> str:
     return f"score {score}"
+
+
+def totals_of(table: pl.DataFrame) -> list[Measure]:
+    """The measures that merge by adding."""
+    return [name for name in measures_of(table) if name.startswith(total(""))]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any
@@ -13,16 +14,24 @@ import polars as pl
 
 from polars_eval.inputs.arguments import require_size
 from polars_eval.inputs.classes import Classes
-from polars_eval.kernel.arrays import Array, bounds_of, ratio, sum_by
+from polars_eval.kernel.arrays import Array, bounds_of, ratio, running_sum, sum_by
 from polars_eval.kernel.ranking import Ranking, SortCache
 from polars_eval.kernel.sorting import SortInput
 from polars_eval.kernel.steps import Statistic
 from polars_eval.rows.base import LabelledScore
+from polars_eval.state import columns
+from polars_eval.state.binary import BinaryState
 from polars_eval.state.columns import (
+    ACTIVE,
     ACTUAL,
+    CELLS,
     PREDICTED,
+    ROWS,
     SEGMENT,
+    SQUARED_WEIGHT,
+    WEIGHT,
     Measure,
+    N,
     class_total,
     weight_column,
 )
@@ -111,18 +120,77 @@ class MulticlassState(ClassifierState):
         present = own.over_classes((own.positives > 0).astype(np.int64))
         return ratio(total, present * (present - 1))
 
-    def prior(self) -> pl.DataFrame:
-        """One right and one wrong row a segment, shared among its actual classes."""
-        own = self.occurring
-        unit = np.flatnonzero(own.positives > 0)
-        segment, place = own.segment[unit], own.place[unit]
-        last = unit + 1 == own.bounds[segment + 1]
-        neighbour = np.where(last, np.maximum(unit - 1, own.bounds[segment]), unit + 1)
-        rows = 1 / np.bincount(segment, minlength=1)[segment]
-        return pl.concat(
-            pl.DataFrame({SEGMENT: segment, ACTUAL: place, PREDICTED: predicted, "rows": rows})
-            for predicted in (place, own.place[neighbour])
+    def expected_distance(self, power: int) -> Array:
+        """The summed power of the distance between the two labels, if they were independent."""
+        classes = self.occurring
+        position = self.classes.positions(self.labels)[classes.place]
+        # It comes from one walk along the scale, never from a k × k matrix.
+        order = np.lexsort((position, classes.segment))
+        position = position[order] - position[order][classes.bounds[classes.segment]]
+        actual, predicted = (
+            1.0 * margin[..., order] for margin in (classes.positives, classes.tp + classes.fp)
         )
+
+        def distance_to_lower(margin: Array) -> Array:
+            weight, first, second = (
+                running_sum(margin * position**k, classes.bounds) for k in range(3)
+            )
+            return np.asarray(
+                position * weight - first
+                if power == 1
+                else position**2 * weight - 2 * position * first + second
+            )
+
+        expected = actual * distance_to_lower(predicted) + predicted * distance_to_lower(actual)
+        return ratio(classes.over_classes(expected), classes.segment_total)
+
+    def with_margins(self, tp: Array, fn: Array, fp: Array) -> MulticlassState:
+        """A stand-in whose classes have other counts, to see how a formula responds to them."""
+        moved, own = replace(self), self.occurring
+        classes = moved.occurring = copy(own)
+        classes.segment_total = moved.total = own.over_classes(tp + fn)
+        tn = np.maximum(moved.total[..., own.segment] - tp - fn - fp, 0)
+        classes.counts = tp, fp, fn, tn
+        classes.positives, classes.negatives, classes.total = tp + fn, fp + tn, tp + fp + fn + tn
+        return moved
+
+    def binary_tasks(self) -> Iterator[tuple[int, Array, BinaryState]]:
+        """Each class against the rest as a task, with its place and its units among `listed`."""
+        listed, indices = self.listed, {p: i for i, p in enumerate(self.classes.score_places)}
+        amounts = [ACTIVE, WEIGHT, SQUARED_WEIGHT] if self.settings.weighted else [N]
+        counts = {name: listed.weighed_by(name).counts for name in amounts}
+        order = np.argsort(listed.place, kind="stable")
+        for place, units in enumerate(
+            np.split(order, bounds_of(listed.place[order], len(self.labels))[1:])[:-1]
+        ):
+            own = {}
+            for name, (tp, fp, fn, tn) in counts.items():
+                own[name] = np.zeros((self.size, 4), tp.dtype)
+                own[name][listed.segment[units]] = np.stack([c[units] for c in (tn, fp, fn, tp)], 1)
+            rows = own.setdefault(N, own[amounts[0]])
+            kept = self.kept | {
+                k: self.kept[k] == place for k in (ACTUAL, PREDICTED) if k in self.kept
+            }
+            task = BinaryState.of_counts(self, self.size, own | {ROWS: rows}, kept)
+            yield place, units, self._with_score(task, indices[place]) if place in indices else task
+
+    def _with_score(self, task: BinaryState, index: int) -> BinaryState:
+        """Give one class's binary task its score, and the sums and the sort that came from it."""
+        first_cell = np.arange(4 * self.size) % 4 == 0
+        for loss in self.needs.class_losses:
+            own, name = class_total(loss.name, index), columns.total(loss.name)
+            if own in self.kept:
+                task.kept[name] = self.kept[own]
+            elif own in self.cells.columns:
+                sums = np.where(first_cell, np.repeat(self.sum(own), 4), 0)
+                task.tables[CELLS] = task.cells.with_columns(pl.Series(name, sums))
+        if columns.kept_score(index) in self.kept:
+            task.kept[columns.kept_score(0)] = self.kept[columns.kept_score(index)]
+        if columns.bins_table(index) in self.tables:
+            task.tables[columns.bins_table(0)] = self.tables[columns.bins_table(index)]
+        if index in self.statistics:
+            task.statistics[0] = self.statistics[index]
+        return task
 
 
 class OneVsAll(ScoreCounts):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
 from functools import reduce
 from operator import or_
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import polars as pl
 
@@ -30,9 +30,26 @@ class RowValue(Generic[Source]):
 class Loss(RowValue[Source]):
     """A value whose weighted sum is kept. NaN on any row makes that sum undefined."""
 
+    use: Literal["sum", "sum by squared weight", "keep"] = "sum"
+    optional: bool = False
+    """Whether it only refines an interval, so that a summary without it still answers."""
+
     @property
     def squared(self) -> Loss[Source]:
         return Loss(f"{self.name}^2", lambda rows: self.value(rows).pow(2))
+
+    @property
+    def cubed(self) -> Loss[Source]:
+        return Loss(f"{self.name}^3", lambda rows: self.value(rows).pow(3), optional=True)
+
+    @property
+    def by_squared_weight(self) -> Loss[Source]:
+        return Loss(f"{self.name} by squared weight", self.value, "sum by squared weight", True)
+
+    @property
+    def kept(self) -> Loss[Source]:
+        """The value of every row, in place of a sum."""
+        return Loss(f"{self.name} of each row", self.value, "keep")
 
 
 @dataclass(frozen=True)
@@ -43,7 +60,7 @@ class Needs:
     class_losses: tuple[Loss[Any], ...] = ()
     """Losses of one score, summed for each class against the rest."""
     changes: tuple[Loss[Any], ...] = ()
-    """For each rival model, the sums of its loss less this model's, and of the square of that."""
+    """For each rival model, its loss less this model's and the square of that, summed by w²."""
     peaks: tuple[RowValue[Any], ...] = ()
     """Values whose largest is kept."""
     moments: tuple[str, ...] = ()
@@ -61,9 +78,16 @@ class Needs:
     bin_bits: int | None = None
     """The fineness of the score bins that stand in for `ranking` in a summary."""
     unscored: bool = False
+    rows: bool = False
+    """Whether every row's labels and weight are held, for its influence on a metric."""
+    clusters: bool = False
+    """Whether every row's cluster is held too."""
     distinct_rows: bool = False
     """Whether only equal rows may share a cell, as a bootstrap of rows requires."""
+    distinct_clusters: bool = False
+    """Whether only rows of one cluster may share a cell, as a bootstrap of clusters requires."""
     cluster: pl.Expr | None = field(default=None, compare=False)
+    """The clusters, where they are not the task's own."""
 
     def __or__(self, other: Needs) -> Needs:
         merged = {}

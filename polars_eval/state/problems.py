@@ -24,7 +24,7 @@ from polars_eval.state.columns import EDGE, GRID, NEGATIVES, POSITIVES, SEGMENT,
 class BinaryProblem:
     """The score numbered `index`, with the total weight of its two classes in every segment."""
 
-    state: State
+    state: ClassifierState
     index: int
     truth: Callable[[], Array]
     """Gives whether each kept row is positive."""
@@ -40,7 +40,23 @@ class BinaryProblem:
         segment, edge = (np.tile(bins[name].to_numpy(), 2) for name in (SEGMENT, EDGE))
         weight = np.concatenate([bins[POSITIVES].to_numpy(), bins[NEGATIVES].to_numpy()])
         positive = np.arange(len(weight)) < len(bins)
-        return Ranking(SortInput(self.state.size, segment, edge, positive), weight)
+        rows = SortInput(self.state.size, segment, edge, positive)
+
+        def squares() -> Array:
+            if columns.BIN_SQUARES[0] in bins.columns:
+                return np.concatenate([bins[name].to_numpy() for name in columns.BIN_SQUARES])
+            # Version 1 files lack them, so each bin is taken to be like the rest of its class.
+            own = dict(self.state.weighed_by(columns.SQUARED_WEIGHT).problems()).values()
+            squared = next(problem for problem in own if problem.index == self.index)
+            scales = (
+                ratio(squared.positives, self.positives),
+                ratio(squared.negatives, self.negatives),
+            )
+            return np.asarray(
+                weight * np.nan_to_num(np.where(positive, *(s[segment] for s in scales)))
+            )
+
+        return Ranking(rows, weight, squares=squares if self.state.settings.weighted else None)
 
     @property
     def _bins(self) -> pl.DataFrame:

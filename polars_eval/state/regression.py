@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from polars_eval.kernel.arrays import Array, ratio
+from polars_eval.kernel.arrays import Array, ratio, sum_by
 from polars_eval.kernel.steps import Statistic
 from polars_eval.state import columns, moments
 from polars_eval.state.base import State
@@ -32,3 +32,13 @@ class RegressionState(State):
         """Statistics of the absolute errors, ranked as scores whose rows are all positive."""
         ranking = self.ranking(ERROR_SIZE, np.ones(len(self.row_values(ERROR_SIZE)), bool))
         return list(ranking.measure(statistics, self.total, np.zeros(self.total.shape)).values())
+
+    @property
+    def row_errors(self) -> Array:
+        return np.asarray(self.kept[columns.PREDICTED] - self.kept[columns.ACTUAL])
+
+    def mean_by_row(self, values: Array) -> Array:
+        """For each kept row, the weighted mean of these values over its segment."""
+        weight = self.kept.get(columns.ROW_WEIGHT)
+        weighted = values if weight is None else np.where(weight > 0, values * weight, 0)
+        return ratio(sum_by(weighted, self.row_segments, self.size), self.total)[self.row_segments]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from polars_eval.inputs.arguments import require_size
 from polars_eval.inputs.thresholds import Grid
 from polars_eval.kernel.arrays import Array, bounds_of, sum_by
 from polars_eval.kernel.curves import Curve
+from polars_eval.kernel.ranking import Ranking
 from polars_eval.state.base import State
-from polars_eval.state.columns import ACTUAL, SEGMENT, weight_column
+from polars_eval.state.columns import ACTUAL, SEGMENT, SQUARED_WEIGHT, Measure, weight_column
 from polars_eval.state.counts import Counts
 from polars_eval.state.problems import BinaryProblem
 
@@ -22,6 +24,8 @@ class Sweep(Counts):
     def __init__(self, state: State, segment: Array, threshold: Array, *counts: Array) -> None:
         super().__init__(*counts)
         self.state, self.segment, self.threshold = state, segment, threshold
+        self.ends: Callable[[Any], Array] | None = None
+        """Gives a metric's interval at each threshold, once intervals have been asked for."""
 
     @property
     def n(self) -> Array:
@@ -47,13 +51,24 @@ class Sweep(Counts):
             tn = np.maximum(problem.negatives.take(points.segment) - points.fp, 0)
             return choose(cls(state, points.segment, np.empty(0), points.tp, points.fp, fn, tn))
 
-        points = ranking.curve(None if choose is None else chosen)
+        return cls._at_points(state, ranking, ranking.curve(None if choose is None else chosen))
+
+    @classmethod
+    def of(cls, problem: BinaryProblem, grid: Grid | None, squared: bool = False) -> Sweep:
+        """At the grid's thresholds or else at every score. `squared` sums the weights' squares."""
+        if grid is not None:
+            return cls.at_grid(problem, grid, SQUARED_WEIGHT if squared else None)
+        ranking = problem.ranking.squared() if squared else problem.ranking
+        return cls._at_points(problem.state, ranking, ranking.curve())
+
+    @classmethod
+    def _at_points(cls, state: State, ranking: Ranking, points: Curve) -> Sweep:
         # Taken from the curve's own end, the last counts are exactly zero whatever the rounding.
         fn, tn = points.at_end(points.tp) - points.tp, points.at_end(points.fp) - points.fp
         return cls(state, points.segment, ranking.scores_at(points), points.tp, points.fp, fn, tn)
 
     @classmethod
-    def at_grid(cls, problem: BinaryProblem, grid: Grid) -> Sweep:
+    def at_grid(cls, problem: BinaryProblem, grid: Grid, amount: Measure | None = None) -> Sweep:
         state = problem.state
         width, scores = len(grid.edges), len(state.settings.score_classes or ())
         factors = {"segments": state.size, "thresholds": width} | (
@@ -62,7 +77,9 @@ class Sweep(Counts):
         require_size("The sweep", "Use fewer thresholds= or fewer segments.", **factors)
         cells, met = problem.histogram(grid)
         place = (2 * cells[SEGMENT].to_numpy() + cells[ACTUAL].to_numpy()) * (width + 1) + met
-        bins = sum_by(cells[weight_column(cells)].to_numpy(), place, state.size * 2 * (width + 1))
+        bins = sum_by(
+            cells[amount or weight_column(cells)].to_numpy(), place, state.size * 2 * (width + 1)
+        )
         bins = bins.reshape(state.size, 2, width + 1)
         above, below = bins[..., :0:-1].cumsum(-1), bins[..., :-1].cumsum(-1)[..., ::-1]
         counts = (side[:, label].ravel() for side in (above, below) for label in (1, 0))
@@ -75,7 +92,10 @@ class Sweep(Counts):
 
     def take(self, at: Array) -> Sweep:
         columns = (self.segment, self.threshold, *self.counts)
-        return Sweep(self.state, *(values.take(at) for values in columns))
+        taken, ends = Sweep(self.state, *(values.take(at) for values in columns)), self.ends
+        if ends is not None:
+            taken.ends = lambda metric: ends(metric)[:, at]
+        return taken
 
     def ascending(self) -> Sweep:
         bounds = self.bounds

@@ -69,7 +69,8 @@ class Contents:
 
     def needs(self, extra: Iterable[str]) -> Needs:
         """What to keep: enough for each metric that can be merged, and for the `extra` ones."""
-        settings, confidence = self.settings, Confidence.of(0.95)
+        settings = self.settings
+        confidence = Confidence.of(0.95, settings, clustered=False)
         asked = request.resolve(settings, arguments.as_list(extra), ())
         require_no_ranking(asked)
         names = sorted({part.name for metric in asked for part in metric.named})

@@ -69,7 +69,8 @@ class Identity:
 def of_columns(spec: Spec) -> dict[str, Identity]:
     """The identity of the column in each role. A threshold table is named by a hash of its rows."""
     found = {role: Identity("content", name, name) for role, name in spec.settings.names.items()}
-    return found | {role: _of_expression(expr) for role, expr in spec.columns.items()}
+    columns = spec.columns | ({} if spec.cluster is None else {"cluster": spec.cluster})
+    return found | {role: _of_expression(expr) for role, expr in columns.items()}
 
 
 def of_key(name: str, expr: pl.Expr, shadows: bool) -> Identity:

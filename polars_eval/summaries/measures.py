@@ -25,8 +25,13 @@ def wanted(settings: Settings, needs: Needs) -> dict[str, set[Measure]]:
     amounts = {N, ACTIVE, WEIGHT, SQUARED_WEIGHT} if settings.weighted else {N}
     scores = range(settings.score_count)
     in_cells = {ROWS, *amounts, *[columns.UNSCORED] * needs.unscored}.union(
-        (columns.total(loss.name) for loss in needs.losses),
-        (columns.class_total(loss.name, i) for loss in needs.class_losses for i in scores),
+        (columns.total(loss.name) for loss in needs.losses if not loss.optional),
+        (
+            columns.class_total(c.name, i)
+            for c in needs.class_losses
+            if not c.optional
+            for i in scores
+        ),
         (columns.largest(peak.name) for peak in needs.peaks),
         *map(moments.measures_for, needs.moments),
     )
@@ -51,11 +56,14 @@ def require_answerable(
 ) -> None:
     needs, metrics, present = question.needs, question.metrics, held(tables)
     require_no_ranking(metrics)
-    if needs.distinct_rows or needs.cluster is not None:
-        resampled = [m.name for m in metrics if m.form is None and not m.needs.only_counts]
-        what = f"the interval of {listing(resampled)}" if resampled else "this pe.Bootstrap"
+    if needs.clusters and settings.clustered:
         raise EvalError(
-            f"A summary has no rows to resample, and {what} takes them. Ask the task itself, "
+            f"This summary's task has cluster={settings.names['cluster']!r}, and a summary keeps "
+            "no clusters, so it has no intervals or tests. Ask the task itself, or drop ci=."
+        )
+    if needs.distinct_rows or needs.rows:
+        raise EvalError(
+            "A summary does not keep the rows, and this interval takes them. Ask the task itself, "
             "or use ci=0.95 with metrics of counts, mean losses or a binary roc_auc."
         )
     if needs.kept or (needs.ranking and not any(metric.needs.ranking for metric in metrics)):

@@ -97,8 +97,14 @@ class Task(SourceVerbs[Frame], Generic[Frame, OwnSummary]):
     ) -> Frame:
         """Search combinations of up to `depth` columns for segments that are worse than the rest.
 
-        `metric` is a proportion or a mean loss. Segments with fewer than `min_n` rows in its
-        denominator are skipped, and `p_adjusted` allows for all the segments tried.
+        Each row is a distinct cause: the worst segment's rows are set aside, and the rest are
+        searched again. The list ends at `top` rows, or with the first whose `p_adjusted` is above
+        0.05. `n`, `value` and `rest` describe the whole segment, and the p-values the rows that
+        were left. `p_adjusted` allows for all the segments tried.
+
+        `metric` is `roc_auc`, or a metric of counts or sums that has a direction. Segments with
+        fewer than `min_n` rows in its denominator are skipped. A float column with over 20 distinct
+        values is cut at its quintiles, and shows each range's lower edge.
 
         Examples
         --------

@@ -34,6 +34,10 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 
+def _reusable(by: By | Each) -> By | Each:
+    return list(by) if isinstance(by, Iterator) else by
+
+
 class Verbs(ABC, Generic[Result]):
     """What every task answers, on a frame, in a summary and as an expression.
 
@@ -101,16 +105,17 @@ class SourceVerbs(Verbs[Result]):
         self,
         *conditions: pl.Expr | Iterable[pl.Expr],
         by: By | Each = None,
+        overall: bool = False,
         min_n: int = 0,
         ci: CI | None = None,
     ) -> pl.DataFrame:
         """Run at once, and raise `pe.CheckFailed` unless every segment meets every condition.
 
-        Conditions may name any metric, `n`, `n_missing` and, with `ci`, `recall_low` and the like.
-        A null fails. So does having no segment to check, and so do rows with a label but no
-        prediction, unless a condition names `n_missing`. A condition skips segments with fewer
-        than `min_n` rows in the denominator of a metric that it names. On a summary, a condition
-        may also name `roc_auc_error`.
+        Conditions may name the keys, any metric, `n`, `n_missing`, with `ci` also `recall_low` and
+        the like, and on a summary `roc_auc_error`. A null fails. So does having no segment to
+        check, and so do rows with a label but no prediction, unless a condition names `n_missing`.
+        A condition skips segments with fewer than `min_n` rows in the denominator of a metric that
+        it names.
 
         Examples
         --------
@@ -125,7 +130,9 @@ class SourceVerbs(Verbs[Result]):
         │ 3   ┆ 0         ┆ 1.0    │
         └─────┴───────────┴────────┘
         """
-        return self._source.answer(Gate(self._settings, conditions, min_n, ci), by, False)
+        by = _reusable(by)
+        gate = Gate(self._settings, conditions, min_n, ci, self._source.key_types(by, overall))
+        return self._source.answer(gate, by, overall)
 
     @property
     def plot(self) -> Plots:
@@ -150,11 +157,12 @@ class GridVerbs(Verbs[Result]):
         thresholds: Thresholds | None = None,
         by: By | Each = None,
         overall: bool = False,
+        ci: float | None = None,
     ) -> Result:
         """The confusion counts, and metrics of them, at each threshold in ascending order.
 
         `thresholds` is None for every distinct score, a list, or a count k for `i / (k - 1)`. A
-        summary answers at its own thresholds, or at some of them.
+        summary answers at its own thresholds, or at some of them. `ci` adds the intervals.
 
         Examples
         --------
@@ -170,7 +178,7 @@ class GridVerbs(Verbs[Result]):
         │ 0.7       ┆ 1   ┆ 0   ┆ 1   ┆ 2   ┆ 0.5    │
         └───────────┴─────┴─────┴─────┴─────┴────────┘
         """
-        question = sweeps.threshold_sweep(self._settings, metrics, self._thresholds(thresholds))
+        question = sweeps.threshold_sweep(self._settings, metrics, self._thresholds(thresholds), ci)
         return self._ask(question, by, overall)
 
     def calibration(
@@ -180,12 +188,14 @@ class GridVerbs(Verbs[Result]):
         *,
         by: By | Each = None,
         overall: bool = False,
+        ci: float | None = None,
     ) -> Result:
         """The mean score and the observed rate in each filled bin.
 
         `bins` is a count or a list of edges. Bins are closed on the left, and the last on both
         sides. `strategy="quantile"` gives bins of equal size, with tied scores kept together.
-        A summary takes only edges among the tenths and its own thresholds.
+        A summary takes only edges among the tenths and its own thresholds. `ci` adds
+        `observed_rate_low` and `observed_rate_high`.
 
         Examples
         --------
@@ -201,7 +211,7 @@ class GridVerbs(Verbs[Result]):
         │ 0.5     ┆ 1.0      ┆ 2   ┆ 0.75       ┆ 0.5           │
         └─────────┴──────────┴─────┴────────────┴───────────────┘
         """
-        return self._ask(bin_tables.calibration(self._settings, bins, strategy), by, overall)
+        return self._ask(bin_tables.calibration(self._settings, bins, strategy, ci), by, overall)
 
 
 class CurveVerbs(GridVerbs[Result]):
@@ -294,6 +304,7 @@ class BinaryVerbs(GridVerbs[Result]):
         thresholds: Thresholds | None = None,
         by: By | Each = None,
         overall: bool = False,
+        ci: float = 0.95,
     ) -> Result:
         """The best threshold of each segment, as a table to pass to `binary(threshold=)`.
 
@@ -307,6 +318,8 @@ class BinaryVerbs(GridVerbs[Result]):
             The highest threshold wins a tie.
         where
             A condition on such metrics. A segment where no threshold meets it gets nulls.
+            It may name the ends of their intervals at the level `ci`: `pl.col("recall_low") >= 0.9`
+            picks a threshold that will hold on new data.
         thresholds
             The candidates, as in `threshold_sweep`. `inf`, which flags nobody, is always one.
 
@@ -324,13 +337,12 @@ class BinaryVerbs(GridVerbs[Result]):
         │ 0.4       ┆ 2   ┆ 1   ┆ 0   ┆ 1   ┆ 0.666667  ┆ 1.0    │
         └───────────┴─────┴─────┴─────┴─────┴───────────┴────────┘
         """
-        if isinstance(by, Iterator):  # It is read twice.
-            by = list(by)
+        by = _reusable(by)
         for message in self._misleading_keys(by):
             raise EvalError(message)
         grid = self._thresholds(thresholds)
         return self._ask(
-            pick_threshold(self._settings, maximize, minimize, where, grid), by, overall
+            pick_threshold(self._settings, maximize, minimize, where, grid, ci), by, overall
         )
 
 

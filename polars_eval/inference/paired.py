@@ -1,0 +1,183 @@
+"""Tests of the difference between two models on the same rows."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polars_eval.inference import counts, sums
+from polars_eval.inference.estimate import SIDES, Z95, Estimate, student
+from polars_eval.inference.influence import Design, Influence
+from polars_eval.inference.intervals import Confidence, estimate
+from polars_eval.kernel.arrays import Array, effective_size, ratio, sum_by
+from polars_eval.metrics.metric import LossRatio, Mean, Median, Metric, OfRanks, Share, linked
+from polars_eval.state.base import State
+from polars_eval.state.binary import BinaryState
+from polars_eval.state.columns import ACTUAL, SQUARED_WEIGHT, change_total
+from polars_eval.state.needs import Needs
+
+FEWEST = 5
+"""A test that estimates its own variance from influences takes this many rows, or clusters."""
+
+
+class Test(NamedTuple):
+    ends: Array
+    p_value: Array
+
+    def more_cautious(self, other: Test) -> Test:
+        ends = np.stack(
+            [np.fmin(self.ends[0], other.ends[0]), np.fmax(self.ends[1], other.ends[1])]
+        )
+        undefined = np.isnan(self.p_value)
+        p_value = np.fmax(self.p_value, other.p_value)
+        return Test(np.where(undefined, np.nan, ends), np.where(undefined, np.nan, p_value))
+
+
+def _loss_of(metric: Metric[Any]) -> Any:
+    return metric.form.loss if isinstance(metric.form, Mean | Share) else None
+
+
+def needs_for(metric: Metric[Any], confidence: Confidence) -> Needs:
+    """Metrics of counts and means stream. The others take each row's influence."""
+    if (loss := _loss_of(metric)) is not None:
+        guarded = isinstance(metric.form, Share) and confidence.weighted
+        return confidence.needs([metric], influences=guarded) | Needs(changes=(loss,))
+    return confidence.needs([metric], influences=not metric.needs.only_counts)
+
+
+def student_test(difference: Array, error: Array, freedom: Array, z: float) -> Test:
+    """Two models that never differ get a p-value of 1. A difference with no spread gets none."""
+    from scipy.special import stdtr
+
+    reach = student(z, freedom)
+    alike = (error == 0) & (difference == 0) & ~np.isnan(reach)
+    half = reach * np.where((error == 0) & ~alike, np.nan, error)
+    p_value = np.where(np.isnan(reach), np.nan, 2 * stdtr(freedom, -abs(ratio(difference, error))))
+    return Test(difference + SIDES * half, np.where(alike, 1.0, p_value))
+
+
+def test(metric: Metric[Any], before: State, after: State, alike: Array, z: float) -> Test:
+    """The test of `after` less `before`. `alike` says where the two differ only by rounding."""
+    old, new = estimate(metric, before), estimate(metric, after)
+    form, difference = metric.form, np.where(alike, 0, new.value - old.value)
+    size = np.minimum(old.denominator.size, new.denominator.size)
+    records, design = old.records, Design.independent()
+    classical = records.clusters is None and not before.settings.weighted
+    if (loss := _loss_of(metric)) is not None:
+        first, second = (before.sum(change_total(loss.name, 0, power)) for power in (1, 2))
+        variance = sums.variance_of_mean(before, difference, first, second)
+    else:
+        variance = records.by_row(change := _change(old, new))
+        variance = np.where(variance > 1e-16 * records.by_row(old.influence), variance, 0)
+    if records.clusters is not None:
+        change = new.influence - old.influence if loss is not None else change
+        design = records.design(change, variance, old.denominator)
+    if classical and isinstance(form, Share) and form.paired:
+        found = _mcnemar(difference, variance, size, z)
+    else:
+        freedom, variance = np.minimum(design.freedom, size - 1), design.effect * variance
+        if (
+            isinstance(before, BinaryState)
+            and isinstance(after, BinaryState)
+            and metric.needs.only_counts
+        ):
+            variance = variance + np.maximum(
+                *(counts.unseen_disagreement(metric, s) for s in (before, after))
+            )
+        error = sums.standard_error(variance, size)
+        is_auc = isinstance(form, OfRanks) and form.slopes is None
+        if is_auc and records.clusters is None:
+            error, freedom = _delong_error(old, change), np.full(size.shape, np.inf)
+        fewest = np.minimum(size if loss is None else np.inf, records.cluster_count)
+        found = student_test(
+            difference, error, np.where(fewest > FEWEST - 1e-9, freedom, np.nan), z
+        )
+        if not isinstance(form, Mean | LossRatio | Median) and not (is_auc and classical):
+            found = found.more_cautious(_from_intervals(old, new, difference, z))
+    ends = found.ends * _link_slope(old, new, found.ends[1] - found.ends[0])
+    return Test(np.stack([ends.min(axis=0), ends.max(axis=0)]), found.p_value)
+
+
+def _change(old: Estimate, new: Estimate) -> Influence:
+    """The influence on the difference."""
+    change, form = new.influence - old.influence, old.metric.form
+    if not isinstance(form, LossRatio):
+        return change
+    # Equally good models have equal numerators. Where a few rows dominate both parts of the ratio,
+    # the test of the numerators alone is the more cautious one, and it stands.
+    records, total = old.records, old.state.total
+    tops = [
+        (form.terms(e.state)[0] - 1) * ratio(e.value, total)[records.segment] for e in (old, new)
+    ]
+    fixed = records.single(tops[1] - tops[0])
+    larger = (records.by_row(fixed) > records.by_row(change))[records.segment]
+    return records.single(
+        np.where(larger, *(e.per_record(records.segment) for e in (fixed, change)))
+    )
+
+
+def _delong_error(old: Estimate, change: Influence) -> Array:
+    """As in DeLong's test, each class's variance has its own degrees of freedom."""
+    state, records = old.state, old.records
+    assert isinstance(state, BinaryState)
+    squared = state.weighed_by(SQUARED_WEIGHT)
+    squares = change.per_record(records.segment) ** 2 * (
+        1 if records.squares is None else records.squares
+    )
+    cell = 2 * records.segment.astype(np.int64) + records.column(ACTUAL)
+    variances = sum_by(squares, cell, 2 * state.size).reshape(-1, 2).T
+    weights = (
+        np.stack([state.negatives, state.positives]),
+        np.stack([squared.negatives, squared.positives]),
+    )
+    error = np.hypot(*sums.standard_error(variances, effective_size(*weights)))
+    return np.where(error > 1e-14, error, 0)
+
+
+def _from_intervals(old: Estimate, new: Estimate, difference: Array, z: float) -> Test:
+    """Zou and Donner's test from the two intervals, which allow for what a sample missed."""
+    from scipy.special import ndtr
+
+    records = old.records
+    spreads = np.sqrt(records.by_unit(old.influence) * records.by_unit(new.influence))
+    correlation = np.nan_to_num(ratio(records.by_unit(old.influence, new.influence), spreads))
+    errors = combined_errors(
+        old.value, old.interval(Z95), new.value, new.interval(Z95), correlation.clip(-1, 1)
+    )
+    towards_zero = np.where(difference > 0, errors[0], errors[1])
+    return Test(difference + SIDES * z * errors, 2 * ndtr(-abs(ratio(difference, towards_zero))))
+
+
+def combined_errors(
+    before: Array, before_ends: Array, after: Array, after_ends: Array, correlation: Array | float
+) -> Array:
+    """The standard errors below and above `after - before`, from the two 95% intervals."""
+    old, new = abs(before_ends[::-1] - before), abs(after_ends - after)
+    return np.asarray(np.sqrt(np.maximum(old**2 + new**2 - 2 * correlation * old * new, 0)) / Z95)
+
+
+def _mcnemar(change: Array, variance: Array, size: Array, z: float) -> Test:
+    """The exact test, with Agresti and Min's interval, which adds half a row to each cell."""
+    from scipy.special import betainc
+
+    disagreement = variance * size + change**2
+    gained, lost = (np.rint(size * (disagreement + sign * change) / 2) for sign in (1, -1))
+    tail = betainc(np.maximum(gained, lost), np.minimum(gained, lost) + 1, 0.5)
+    centre = (gained - lost) / (size + 2)
+    half = z * np.sqrt(((gained + lost + 1) / (size + 2) - centre**2) / (size + 2))
+    return Test(centre + SIDES * half, np.where(gained == lost, 1.0, np.minimum(2 * tail, 1)))
+
+
+def _link_slope(old: Estimate, new: Estimate, width: Array) -> Array:
+    """The slope of the link from one model's value to the other's.
+
+    Where the two nearly coincide, it is taken over a step that is small beside the values and
+    beside the `width` of their interval.
+    """
+    if old.link is None:
+        return np.ones(1)
+    low = np.minimum(old.value, new.value)
+    high = np.maximum(np.maximum(old.value, new.value), low + 1e-7 * np.maximum(abs(low), width))
+    rise = linked(old.link, high) - linked(old.link, low)
+    return np.where(high == low, 0, ratio(rise, high - low))

@@ -1,0 +1,132 @@
+"""Intervals for means, for ratios of means, and for the median error."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from polars_eval.inference.estimate import SIDES, Z95, Estimate, student, widened
+from polars_eval.inference.influence import Design, Influence, Records
+from polars_eval.kernel.arrays import Array, effective_size, ratio
+from polars_eval.metrics.metric import LossRatio, Mean, Metric, mean
+from polars_eval.metrics.regression import error_beyond
+from polars_eval.state import columns
+from polars_eval.state.base import State
+from polars_eval.state.columns import SQUARED_WEIGHT
+from polars_eval.state.needs import Loss, Needs
+from polars_eval.state.regression import ERROR_SIZE, RegressionState
+
+TAIL = 6
+"""How far losses that are more skewed than a gamma distribution raise the upper end."""
+
+
+def needs_for(loss: Loss[Any], weighted: bool, skewed: bool) -> Needs:
+    by_squares = (loss.by_squared_weight, loss.squared.by_squared_weight) * weighted
+    return Needs(losses=(loss, loss.squared, *by_squares, *[loss.cubed] * skewed))
+
+
+def _size(state: State) -> Array:
+    return effective_size(state.total, state.weighed_by(SQUARED_WEIGHT).total)
+
+
+def variance_of_mean(state: State, centre: Array, first: Array, second: Array) -> Array:
+    """The sum of squared influences on a mean, from Σw²x and Σw²x². Mere rounding counts as 0."""
+    spread = second - 2 * centre * first + centre**2 * state.weighed_by(SQUARED_WEIGHT).total
+    return ratio(ratio(np.where(spread <= 1e-14 * second, 0, spread), state.total), state.total)
+
+
+def _loss_variance(state: State, loss: Loss[Any]) -> Array:
+    sums = loss, loss.squared
+    if all(state.holds(each.by_squared_weight) for each in sums):
+        first, second = (state.loss(each.by_squared_weight) for each in sums)
+    else:  # There are no weights, or a version 1 file must take them as unrelated to the loss.
+        typical = ratio(state.weighed_by(SQUARED_WEIGHT).total, state.total)
+        first, second = (state.loss(each) * typical for each in sums)
+    return variance_of_mean(state, mean(state, loss), first, second)
+
+
+def standard_error(variance: Array, size: Array) -> Array:
+    return np.asarray(np.sqrt(variance * ratio(size, size - 1)))
+
+
+def _loss_interval(
+    state: State,
+    loss: Loss[Any],
+    value: Array,
+    variance: Array,
+    tail: float,
+    z: float,
+    design: Design,
+) -> Array:
+    """Student's interval on the log scale, for the mean of `loss` or for a ratio with it on top."""
+    first, size = mean(state, loss), _size(state)
+    spread = np.maximum(ratio(mean(state, loss.squared), first**2) - 1, 0)
+    # Satterthwaite's rule, for the tails of a gamma distribution with that relative variance.
+    freedom = np.minimum(design.freedom, size - 1)
+    freedom = np.maximum(1 / (1 / freedom + 3 * spread / size), np.minimum(freedom, 2))
+    error = ratio(standard_error(design.effect * variance, size), value)
+    ends = np.exp(SIDES * student(z, freedom) * error)
+    if tail and state.holds(loss.cubed):
+        # The skewness beyond that of a gamma distribution hints at a tail that was not sampled.
+        excess = ratio(ratio(mean(state, loss.cubed), first**3) - 1, spread) - 3 - 2 * spread
+        excess = np.where(spread > 1e-8, np.nan_to_num(excess, posinf=0).clip(min=0), 0)
+        ends[1] += tail * z**2 * excess / size
+    return np.asarray(value * ends)
+
+
+def of_mean(metric: Metric[Any], form: Mean, state: State) -> Estimate:
+    value, variance = mean(state, form.loss), _loss_variance(state, form.loss)
+
+    def influence(records: Records) -> Influence:
+        losses, segment = records.column(columns.total(form.loss.kept.name)), records.segment
+        return records.single(ratio(losses - value[segment], state.total[segment]))
+
+    def signed(z: float, design: Design) -> Array:
+        size = _size(state)
+        reach = student(z, np.minimum(design.freedom, size - 1))
+        return np.asarray(value + SIDES * reach * standard_error(design.effect * variance, size))
+
+    found = Estimate(metric, state, value, signed, influence, variance, form.link, None)
+    if metric.range[0] >= 0:
+        skewed = partial(_loss_interval, state, form.loss, value, variance)
+        found.ends, found.plain_ends = partial(skewed, TAIL), partial(skewed, 0)
+    return found
+
+
+def of_ratio(metric: Metric[Any], form: LossRatio[Any], state: State) -> Estimate:
+    value = form.to(metric.estimate(state))
+    variance = value**2 * ratio(np.maximum(form.variance(state), 0), _size(state))
+
+    def influence(records: Records) -> Influence:
+        top, bottom = form.terms(state)
+        return records.single((top - bottom) * ratio(value, state.total)[records.segment])
+
+    skewed = partial(_loss_interval, state, form.loss, value, variance)
+    ends, plain = partial(skewed, TAIL), partial(skewed, 0)
+    return Estimate(metric, state, value, ends, influence, None, form.back, None, plain)
+
+
+def of_median(metric: Metric[Any], state: RegressionState) -> Estimate:
+    """Woodruff's method: the quantiles at the ends of the interval for the share below it."""
+    value, variance = metric.estimate(state), ratio(0.25, _size(state))
+
+    def quantiles(z: Array) -> Array:
+        reach = np.nan_to_num(z * np.sqrt(variance) + 2 * variance)  # The last term is half a row.
+        below, above = np.minimum(0.5 + reach, 1 - 1e-12), np.maximum(0.5 - reach, 1e-12)
+        ends = state.error_statistics(
+            error_beyond("low", lambda steps: steps.of_segment(below)),
+            error_beyond("high", lambda steps: steps.of_segment(above)),
+        )
+        return np.where(np.isnan(z), np.nan, np.stack(ends))
+
+    def influence(records: Records) -> Influence:
+        low, high = quantiles(np.array(Z95))  # Its width shows the density at the median.
+        unit = ratio(high - low, 2 * Z95 * np.sqrt(variance) * state.total)
+        side = np.sign(records.column(ERROR_SIZE) - value[records.segment]) / 2
+        return records.single(side * unit[records.segment])
+
+    return Estimate(
+        metric, state, value, lambda z, d: quantiles(widened(z, d)), influence, span=None
+    )

@@ -1,0 +1,98 @@
+"""Intervals along a sweep of thresholds, and in the bins of a calibration table."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from polars_eval.inference import counts
+from polars_eval.inference.counts import CountModel
+from polars_eval.inference.estimate import widened
+from polars_eval.inference.intervals import Confidence, around
+from polars_eval.kernel.arrays import Array, fold_runs, ratio, sum_by
+from polars_eval.metrics.counts import PRECISION
+from polars_eval.metrics.metric import Metric, NoInterval, linked
+from polars_eval.state.binary import BinaryState
+from polars_eval.state.columns import kept_score
+from polars_eval.state.counts import Counts
+from polars_eval.state.needs import Needs
+from polars_eval.state.problems import BinaryProblem
+from polars_eval.state.sweep import Sweep
+
+
+def needs_for(confidence: Confidence | None) -> Needs:
+    """Clusters take every row's score and label."""
+    return Needs(ranking=True, clusters=True) if confidence and confidence.clustered else Needs()
+
+
+def add_intervals(
+    sweep: Sweep, squared: Sweep | None, problem: BinaryProblem, confidence: Confidence
+) -> None:
+    """Give the sweep its `ends`. `squared` is the same sweep in squared weights, if there are any.
+
+    With clusters, each metric has one design effect in each segment, which is taken at the
+    threshold where recall is nearest to a half.
+    """
+
+    @cache
+    def halfway() -> BinaryState:
+        state, distance = problem.state, np.nan_to_num(abs(ratio(sweep.tp, sweep.positives) - 0.5))
+        nearest = fold_runs(np.minimum, distance, sweep.bounds)[sweep.segment]
+        at, thresholds = np.flatnonzero(distance <= nearest + 1e-12), np.full(state.size, np.inf)
+        np.minimum.at(thresholds, sweep.segment[at], sweep.threshold[at])
+        score, segment = state.kept[kept_score(problem.index)], state.row_segments
+        flagged = score >= thresholds.astype(score.dtype).take(segment)
+        return BinaryState.of_rows(state, state.size, segment, problem.truth(), flagged)
+
+    @cache
+    def ends(metric: Metric[Any]) -> Array:
+        if metric.form is None or isinstance(metric.form, NoInterval):
+            return np.full((2, len(sweep.segment)), np.nan)
+        reach = np.array(confidence.z)
+        if confidence.clustered:
+            reach = widened(confidence.z, counts.estimate(metric, halfway()).design)[sweep.segment]
+        model = CountModel(metric, sweep, squared)
+        found = linked(None if model.form is None else model.form.link, model.interval(reach))
+        return around(1.0 * metric.estimate(sweep), found, metric)
+
+    sweep.ends = ends
+
+
+def rates_in_bins(
+    problem: BinaryProblem, confidence: Confidence, bins: pl.DataFrame, sums: list[Array]
+) -> Array:
+    """The interval of the share of positives in each bin, as the precision of flagging that bin.
+
+    `bins` has each bin's `segment` and `bin_low`, in ascending order. `sums` are the weights of its
+    positives and of its negatives, and then the same in squared weights.
+    """
+    state, segment = problem.state, bins["segment"].to_numpy()
+
+    def flagging(tp: Array, fp: Array) -> Counts:
+        fn, tn = (
+            np.maximum(sum_by(own, segment, state.size)[segment] - own, 0) for own in (tp, fp)
+        )
+        return Counts(tp, fp, fn, tn)
+
+    reach = np.array(confidence.z)
+    if confidence.clustered and bins.height:
+        score = state.kept[kept_score(problem.index)].astype(np.float64).clip(0, 1)
+        rows = pl.DataFrame({"segment": state.row_segments.astype(np.int64), "bin_low": score})
+        found = (
+            rows.with_row_index("row")
+            .sort("bin_low")
+            .join_asof(
+                bins.with_row_index("bin"), on="bin_low", by="segment", check_sortedness=False
+            )
+        )
+        place = found.sort("row")["bin"].fill_null(0).cast(pl.Int64).to_numpy()
+        binned = BinaryState.of_rows(
+            state, bins.height, place, problem.truth(), np.ones(len(place), bool)
+        )
+        reach = widened(confidence.z, counts.estimate(PRECISION, binned).design)
+    own = flagging(*sums[:2])
+    model = CountModel(PRECISION, own, flagging(*sums[2:]) if state.settings.weighted else None)
+    return around(PRECISION.estimate(own), model.interval(reach), PRECISION)

@@ -1,0 +1,98 @@
+"""Tests between groups of different rows. They read each group's variance from its interval.
+
+So whatever makes an interval allow for weights, clusters or few rows guards the tests too.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_eval.inference.estimate import Z95, Estimate
+from polars_eval.inference.influence import Design
+from polars_eval.kernel.arrays import Array, ratio
+
+
+class Groups(NamedTuple):
+    """Estimates to test against each other along the first axis of each array.
+
+    A bounded metric is moved to the range from 0 to 1.
+    """
+
+    value: Array
+    low: Array
+    high: Array
+    rows: Array
+    weight: Array
+
+    @classmethod
+    def of(cls, found: Estimate, design: Design | None = None) -> Groups:
+        values = np.vstack([found.value, found.interval(Z95, plain=True, design=design)])
+        if found.span is not None:
+            values = ((values - found.span[0]) / (found.span[1] - found.span[0])).clip(0, 1)
+        return cls(*values, found.denominator.rows, found.denominator.weight)  # type: ignore[call-arg]
+
+    def take(self, at: Array) -> Groups:
+        return Groups(*(values[at] for values in self))
+
+
+def _effective_sizes(groups: Groups, bounded: bool) -> tuple[Array, Array, Array]:
+    """The values, their effective sizes, and the pooled value.
+
+    A bounded value θ has the variance θ(1 - θ) / size, and any other has 1 / size. The size is read
+    from the end of the interval that faces the other groups. For Wilson's it is the number of rows.
+    """
+    used = np.isfinite(groups.value) & (groups.rows > 0)
+    value, rows, weight = (np.where(used, v, 0) for v in (groups.value, groups.rows, groups.weight))
+    above = value > ratio((rows * value).sum(axis=0), rows.sum(axis=0))
+    end = np.where(above, groups.low, groups.high)
+    own = ratio(((end - value) / Z95) ** 2, end * (1 - end) if bounded else 1)
+    known = np.isfinite(own) & used
+    # A group that has missed its heavy rows looks too certain, so the pooled spread is a floor.
+    # Light rows suggest such a miss, so they count for as little as half.
+    pooled = ratio(np.where(known, own * rows**2, 0).sum(axis=0), (rows * known).sum(axis=0))
+    counted = (weight * ratio(rows.sum(axis=0), weight.sum(axis=0))).clip(rows / 2, rows)
+    size = np.where(used, 1 / np.fmax(own, pooled / counted), 0)
+    return value, size, ratio((size * value).sum(axis=0), size.sum(axis=0))
+
+
+def _only_rounding(value: Array) -> Array:
+    return np.asarray(np.ptp(value, axis=0) <= 1e-12 * abs(value).max(axis=0))
+
+
+def all_equal(groups: Groups, bounded: bool) -> float:
+    """The p-value that all the groups are alike. For plain proportions it is Pearson's test."""
+    from scipy.special import chdtrc
+
+    value, size, centre = _effective_sizes(groups, bounded)
+    if _only_rounding(value):
+        return 1.0
+    spread, freedom = centre * (1 - centre) if bounded else 1, len(value) - 1
+    statistic = size @ (value - centre) ** 2 / spread
+    excess = 1.0
+    if bounded and size.min() * np.minimum(centre, 1 - centre) < 5:
+        # Small expected counts give the statistic more variance than chi-squared has (Haldane).
+        small = ((1 - size / size.sum()) ** 2 / size).sum()
+        excess += np.maximum(1 / spread - 6, 0) * small / (2 * freedom)
+    return float(chdtrc(freedom / excess, statistic / excess))
+
+
+def two_groups(first: Groups, second: Groups, bounded: bool) -> Array:
+    """A standard normal statistic, which is positive where the first group is higher."""
+    from scipy.special import rel_entr
+
+    both = Groups(*(np.stack(pair) for pair in zip(first, second, strict=True)))
+    value, size, centre = _effective_sizes(both, bounded)
+    statistic = (size * (value - centre) ** 2).sum(axis=0)
+    if bounded:
+        # A search looks far into the tail. There Pearson's statistic overstates a surplus of rare
+        # events, and the deviance overstates a lack of them.
+        deviance = 2 * (size * (rel_entr(value, centre) + rel_entr(1 - value, 1 - centre))).sum(
+            axis=0
+        )
+        statistic = np.minimum(statistic / (centre * (1 - centre)), deviance)
+    # Groups that each have no spread, yet differ, have infinite sizes.
+    statistic = np.where(np.isinf(size).all(axis=0), np.inf, np.maximum(statistic, 0))
+    signed = np.where(_only_rounding(value), 0, np.sign(value[0] - value[1]) * np.sqrt(statistic))
+    return np.where((size > 0).all(axis=0), signed, np.nan)
