@@ -1,7 +1,8 @@
 """Time and peak memory on logs of up to a billion rows, and a year of summaries against its logs.
 
 One generated file of 10 million rows is listed up to 100 times, and one generated day is written
-under 365 dates. Each measurement runs in a process of its own.
+under 365 dates. Each measurement runs in a process of its own. The default metrics of a billion
+rows need 20 GB free in the temporary folder.
 """
 
 import datetime as dt
@@ -33,10 +34,8 @@ JOBS = {
     ),
     "summarize": lambda files: task(pl.scan_parquet(files)).summarize(by="g"),
     "summarize_files": lambda files: pe.summarize_files(files, task, by="g"),
-    "exact AUC": lambda files: task(pl.scan_parquet(files)).metrics("roc_auc", by="g").collect(),
-    "exact AUC, one segment": lambda files: (
-        task(pl.scan_parquet(files)).metrics("roc_auc").collect()
-    ),
+    "default metrics": lambda files: task(pl.scan_parquet(files)).metrics(by="g").collect(),
+    "default metrics, one segment": lambda files: task(pl.scan_parquet(files)).metrics().collect(),
     "a year from its logs": lambda files: task(pl.scan_parquet(files)).metrics(by="g").collect(),
     "a year from its summaries": lambda files: pe.read_summary(files).metrics(by="g"),
     "a year rolled up as it is read": lambda files: pe.read_summary(files, by="g").metrics(by="g"),
@@ -60,7 +59,7 @@ def growth(folder):
     path = folder / "log.parquet"
     logs.generate(FILE_ROWS).select("g", "y", "score").write_parquet(path)
     for job in [job for job in JOBS if not job.startswith("a year")]:
-        for copies in (1, 10) if job.startswith(("exact", "summarize_")) else (1, 10, 100):
+        for copies in (1, 10) if job == "summarize_files" else (1, 10, 100):
             yield measure(job, [path] * copies, copies * FILE_ROWS)
 
 

@@ -3,8 +3,9 @@ from functools import partial
 import pytest
 from prediction_logs import Route
 
-from polars_eval.kernel import sorting
+from polars_eval.kernel import external, ranking, sorting, spill
 from polars_eval.reduction import reducer
+from polars_eval.sources import scan
 
 
 @pytest.fixture(params=["eager", "lazy", "expression"])
@@ -15,9 +16,24 @@ def on(request):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    """A few hundred rows are sorted in many slabs and blocks."""
+    """A few hundred rows are sorted in many blocks, and their order is not cached."""
     monkeypatch.setattr(sorting, "BLOCK", 16)
-    monkeypatch.setattr(sorting, "SLAB", 100)
+    monkeypatch.setattr(ranking, "MOST_CACHED", 100)
+
+
+@pytest.fixture
+def spilling(monkeypatch):
+    """Any source is read in three batches, spilled, and ranked in pieces of up to 64 rows."""
+
+    def in_batches(source, values):
+        rows = source.lazy().collect()
+        return rows.iter_slices(rows.height // 3 + 1) if rows.height else [rows]
+
+    monkeypatch.setattr(scan, "in_batches", in_batches)
+    monkeypatch.setattr(reducer, "MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr(spill, "CHUNK", 110)
+    monkeypatch.setattr(external, "PIECE", 64)
+    monkeypatch.setattr(external, "MOST_PIVOTS", 3)
 
 
 @pytest.fixture

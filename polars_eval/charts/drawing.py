@@ -10,6 +10,7 @@ from altair.utils.schemapi import debug_mode
 from polars_eval.charts.segments import PERIOD, Slicing
 from polars_eval.charts.style import Chart
 from polars_eval.inputs.segments import Keys
+from polars_eval.kernel.spill import closing_files
 from polars_eval.questions.question import Question
 from polars_eval.sources.source import Source
 
@@ -20,6 +21,7 @@ class Drawing:
     draw: Callable[[Slicing], Chart]
     """Draws from any snapshot that was read for `questions`."""
 
+    @closing_files()
     def read(self, source: Source, keys: Keys) -> Chart:
         """Read the source for this chart alone. A last key PERIOD is the axis of a trend."""
         snapshot = source.read(self.questions, keys, [list(keys)])

@@ -15,6 +15,7 @@ from polars_eval.inputs.arguments import Column
 from polars_eval.inputs.segments import By, Each, Slicings
 from polars_eval.inputs.spec import Settings, argument_of
 from polars_eval.inputs.thresholds import fixed_threshold
+from polars_eval.kernel.spill import closing_files
 from polars_eval.sources.source import Source
 from polars_eval.writing import PathName, is_url, replacing
 
@@ -25,6 +26,7 @@ with plot_extra():
 MOST_PERIODS = 100
 
 
+@closing_files()
 def write_report(
     source: Source,
     path: PathName,

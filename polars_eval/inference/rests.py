@@ -13,6 +13,7 @@ from polars_eval.inference.intervals import estimate
 from polars_eval.inference.unpaired import Groups, two_groups
 from polars_eval.kernel.arrays import Array, effective_size, ratio, sum_by
 from polars_eval.kernel.curves import Curve
+from polars_eval.kernel.spill import Kept
 from polars_eval.metrics.metric import Metric
 from polars_eval.reduction import cells
 from polars_eval.state import columns
@@ -92,7 +93,7 @@ class Rests:
             return found
         place = np.where(tried[group] & left, (np.cumsum(tried) - 1)[group], -1)
         tables = {n: t.with_rests(place, size, left & self.sound) for n, t in self.tables.items()}
-        both = replace(self.state, size=2 * size, tables=tables, kept={}, cache={})
+        both = replace(self.state, size=2 * size, tables=tables, kept=Kept(), cache={})
         estimated = estimate(self.metric, both)
         design = None if self.clusters is None else self.clusters.design(place, size)
         groups, value = Groups.of(estimated, design), 1.0 * self.metric.estimate(both)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from polars_eval.kernel import sorting
 from polars_eval.kernel.arrays import Array, fold_runs, group_of, running_sum
 from polars_eval.kernel.curves import Choice, Curve, chosen_points, points_in
 from polars_eval.kernel.sorting import Block, SortInput, one_block, sorted_blocks
 from polars_eval.kernel.steps import RocSteps, Statistic, StepLayout
 from polars_eval.kernel.threads import in_threads
+
+MOST_CACHED = 1 << 24
+"""The order of more rows than this is not kept, as it takes about as much memory as they do."""
 
 
 @dataclass
@@ -36,8 +38,13 @@ class Ranking:
     squares: Callable[[], Array] | None = None
     """Gives the summed squares of each row's weights, where they differ from `weight`."""
 
+    def _pieces(self, with_squares: bool) -> Iterator[Ranking]:
+        """Rankings in memory, none empty, that follow one another and together make this one."""
+        if len(self.rows.score):
+            yield self
+
     def _blocks(self) -> Iterable[Block]:
-        if len(self.rows.score) > sorting.SLAB:  # Holding all their keys would double the memory.
+        if len(self.rows.score) > MOST_CACHED:
             return sorted_blocks(self.rows)
         if self.cache.blocks is None:
             self.cache.blocks = list(sorted_blocks(self.rows))
@@ -54,22 +61,12 @@ class Ranking:
     ) -> dict[Statistic, Array]:
         """The statistics of each segment, given the total weight of its two classes."""
         found = {statistic: np.zeros(positives.shape) for statistic in statistics}
-        if not len(self.rows.score):
-            return found
-        needs_squares = self.squares and any(each.uses_squares for each in statistics)
-        squares = self.squares() if self.squares and needs_squares else None
-
-        def steps_of(layout: StepLayout) -> RocSteps:
-            steps = layout.steps(self.weight, positives, negatives)
-            if squares is not None:
-                steps.by_squares = layout.steps(squares, positives, negatives)
-            return steps
-
-        if positives.ndim > 1:  # Resamples share one layout of all the rows.
-            self.cache.layout = self.cache.layout or StepLayout(self._whole())
-            blocks: Iterable[RocSteps] = [steps_of(self.cache.layout)]
-        else:
-            blocks = in_threads(lambda block: steps_of(StepLayout(block)), self._blocks())
+        with_squares = any(each.uses_squares for each in statistics)
+        blocks = (
+            steps
+            for piece in self._pieces(with_squares)
+            for steps in piece._steps(positives, negatives, with_squares)
+        )
         earlier = None
         for steps in blocks:
             if earlier is not None:
@@ -81,12 +78,33 @@ class Ranking:
             earlier = steps
         return found
 
+    def _steps(self, positives: Array, negatives: Array, with_squares: bool) -> Iterable[RocSteps]:
+        """The steps of each block, counted from the block's own start."""
+        squares = self.squares() if self.squares and with_squares else None
+
+        def steps_of(layout: StepLayout) -> RocSteps:
+            steps = layout.steps(self.weight, positives, negatives)
+            if squares is not None:
+                steps.by_squares = layout.steps(squares, positives, negatives)
+            return steps
+
+        if positives.ndim > 1:  # Resamples share one layout of all the rows.
+            self.cache.layout = self.cache.layout or StepLayout(self._whole())
+            return [steps_of(self.cache.layout)]
+        return in_threads(lambda block: steps_of(StepLayout(block)), self._blocks())
+
+    def _points(self) -> Iterator[tuple[Curve, Array | None]]:
+        return in_threads(partial(points_in, weight=self.weight, count=self.count), self._blocks())
+
+    def curve_in_blocks(self, choose: Choice | None = None) -> Iterator[Curve]:
+        """The points of `curve`, a block at a time."""
+        return chosen_points(self._points(), choose)
+
     def curve(self, choose: Choice | None = None) -> Curve:
         """The counts at every distinct score, or only at the points that `choose` keeps."""
-        points = partial(points_in, weight=self.weight, count=self.count)
         if not len(self.rows.score):
-            return points(one_block(self.rows))[0]
-        return Curve.joined(list(chosen_points(in_threads(points, self._blocks()), choose)))
+            return points_in(one_block(self.rows), self.weight, self.count)[0]
+        return Curve.joined(list(self.curve_in_blocks(choose)))
 
     def squared(self) -> Ranking:
         """The same rows, weighed by the squares of their weights."""

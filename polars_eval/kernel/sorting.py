@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -23,9 +23,6 @@ from polars_eval.kernel.threads import in_threads
 
 BLOCK = 1 << 17
 """Rows handled at a time, so that the working arrays stay in cache."""
-SLAB = 1 << 24
-"""Above this many rows, one range of keys is sorted at a time, to save memory."""
-MOST_SLABS = 10
 
 
 @dataclass(frozen=True)
@@ -152,28 +149,6 @@ class Packing:
         list(in_threads(lambda span: self.keys(span, keys[span]), _spans(self.length, BLOCK // 2)))
         return keys
 
-    def slabs(self) -> Iterator[Array]:
-        """The keys, in ascending ranges of about equal size."""
-        count = min(-(-self.length // SLAB) * 2, MOST_SLABS)
-        if self.length <= SLAB:
-            yield self.all_keys()
-            return
-        sample = np.sort(self.floor(self.keys(np.arange(0, self.length, self.length // 4099 + 1))))
-        cuts = sorted({0, *sample[np.arange(1, count) * len(sample) // count].tolist(), 1 << 64})
-        for low, end in pairwise(cuts):
-            between = partial(self._keys_between, low, end - 1)
-            yield np.concatenate(list(in_threads(between, _spans(self.length, 2 * BLOCK))))
-
-    def _keys_between(self, low: int, high: int, span: slice) -> Array:
-        """The keys in `span` from `low` to `high`. A cheap first test rules out most rows."""
-        if self.rows.segment is None:
-            part, shift = self._leading_bits(span), self.score_shift
-        else:
-            part, shift = self.rows.segment[span], self.segment_shift
-        near = np.flatnonzero((part >= low >> shift) & (part <= high >> shift))
-        keys = self.keys(near + span.start)
-        return keys.compress((keys >= low) & (keys <= high))
-
     def settle(self, keys: Array) -> Block:
         """Put rows whose leading bits collide in their true order, and find the true ties."""
         tied = (keys[1:] ^ keys[:-1]) < (1 << self.score_shift)
@@ -196,11 +171,10 @@ class Packing:
 def sorted_blocks(rows: SortInput) -> Iterator[Block]:
     """The rows in rank order, a block at a time."""
     packing = Packing(rows)
-    for keys in packing.slabs():
-        _sort(keys)
-        cuts = np.unique([0, *np.searchsorted(keys, packing.floor(keys[::BLOCK])), len(keys)])
-        yield from in_threads(packing.settle, [keys[start:stop] for start, stop in pairwise(cuts)])
-        del keys  # Free this slab before the next one is built.
+    keys = packing.all_keys()
+    _sort(keys)
+    cuts = np.unique([0, *np.searchsorted(keys, packing.floor(keys[::BLOCK])), len(keys)])
+    yield from in_threads(packing.settle, [keys[start:stop] for start, stop in pairwise(cuts)])
 
 
 def one_block(rows: SortInput) -> Block:

@@ -22,6 +22,9 @@ class Statistic:
     uses_squares: bool = False
 
 
+DISCORDANT = Statistic("discordant pairs, twice", lambda s: s.rise * (s.fp0 + s.fp1))
+
+
 class StepLayout:
     """Where a block's ROC curve steps up: at each distinct score that a positive row has.
 

@@ -126,10 +126,10 @@ def _state(settings: Settings, needs: Needs, reduced: Reduced) -> MulticlassStat
     else:
         predicted = np.array(classes.score_places)[cells[PREDICTED].fill_null(0).to_numpy()]
     actual = locate(cells[ACTUAL], ordered)
-    kept = dict(reduced.kept)
+    kept = reduced.kept
     for key, places in ((ACTUAL, actual), (PREDICTED, predicted)) if needs.rows else ():
         hashes, first = np.unique(cells[key].hash().to_numpy(), return_index=True)
-        kept[key] = places[first].take(np.searchsorted(hashes, kept[key]))
+        kept |= {key: places[first].take(np.searchsorted(hashes, kept[key]))}
     cells = cells.with_columns(actual=actual.astype(np.int64), predicted=predicted.astype(np.int64))
     parts = settings, needs, reduced.size, reduced.tables | {CELLS: cells}, kept
     return MulticlassState(*parts, classes=classes, labels=ordered, separate=reduced.separate)

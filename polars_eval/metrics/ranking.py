@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from polars_eval.kernel.arrays import Array, ratio
-from polars_eval.kernel.steps import RocSteps, Statistic
+from polars_eval.kernel.steps import DISCORDANT, RocSteps, Statistic
 from polars_eval.metrics import slopes
 from polars_eval.metrics.counts import BOTH_CLASSES, positives
 from polars_eval.metrics.metric import SIGNED_UNIT, UNIT, Entry, Family, Metric, OfRanks, linked
@@ -16,7 +16,6 @@ from polars_eval.metrics.slopes import TINY
 from polars_eval.state.counts import Counts, RankedCounts, ScoreCounts
 from polars_eval.state.needs import Needs
 
-DISCORDANT = Statistic("discordant pairs, twice", lambda s: s.rise * (s.fp0 + s.fp1))
 PRECISION_SUM = Statistic("precision", lambda s: s.rise * s.tp1 / np.maximum(s.tp1 + s.fp1, TINY))
 WIDEST_GAP = Statistic(
     "widest gap",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ import polars as pl
 
 from polars_eval.errors import EvalError
 from polars_eval.inference.intervals import Confidence
-from polars_eval.inference.thresholds import needs_for
+from polars_eval.inference.thresholds import add_intervals, needs_for
 from polars_eval.inputs.spec import Settings
 from polars_eval.inputs.thresholds import Grid, Thresholds
 from polars_eval.kernel.arrays import Array, fold_runs, run_starts
@@ -27,6 +28,7 @@ from polars_eval.questions.sweeps import (
     swept,
 )
 from polars_eval.state.binary import BinaryState
+from polars_eval.state.problems import BinaryProblem
 from polars_eval.state.sweep import Sweep
 
 _NEED_NO_POSITIVES = {"fp", "tn", "fpr", "specificity", "tnr", "selection_rate", "n", "n_missing"}
@@ -70,9 +72,8 @@ def pick_threshold(
         re.sub("_(low|high)$", "", metric.name) not in _NEED_NO_POSITIVES for metric in named
     )
 
-    def answer(state: BinaryState) -> Answer:
-        origin = partial(Sweep.with_origin, problem=state.problem, threshold=np.inf)
-        sweep = swept(state.problem, grid, confidence if ends else None, origin)
+    def merit_of(sweep: Sweep) -> Array:
+        """How good each threshold is, with -inf for one that is not allowed."""
         merit = objective.estimate(sweep) * (1.0 if minimize is None else -1.0)
         allowed = np.isfinite(merit) & (sweep.total > 0)
         # Where inf is itself a score or on the grid, that row says what inf flags.
@@ -81,7 +82,16 @@ def pick_threshold(
             allowed &= sweep.positives > 0
         if constraint is not None:
             allowed &= formulas.holds(constraint, sweep)
-        best = sweep.take(_first_best(np.where(allowed, merit, -np.inf), sweep))
+        return np.where(allowed, merit, -np.inf)
+
+    def answer(state: BinaryState) -> Answer:
+        problem, level = state.problem, confidence if ends else None
+        origin = partial(Sweep.with_origin, problem=problem, threshold=np.inf)
+        if grid is None and state.is_spilled and not (level and level.clustered):
+            sweep = _contenders(problem, level, origin, merit_of)
+        else:
+            sweep = swept(problem, grid, level, origin)
+        best = sweep.take(_first_best(merit_of(sweep), sweep))
         row = np.full(state.size, np.nan)
         row[best.segment] = np.arange(len(best.segment))
         at = pl.Series(row, nan_to_null=True).cast(pl.UInt32)
@@ -93,12 +103,59 @@ def pick_threshold(
     return SegmentQuestion("pick_threshold", needs, answer)
 
 
-def _first_best(merit: Array, sweep: Sweep) -> Array:
-    """Each segment's highest threshold among those that only rounding keeps from the best."""
+def _contenders(
+    problem: BinaryProblem,
+    confidence: Confidence | None,
+    arrange: Callable[[Sweep], Sweep],
+    merit_of: Callable[[Sweep], Array],
+) -> Sweep:
+    """A short sweep that has the same `_first_best` as the sweep of every score.
+
+    One pass over the scores finds how good a threshold must be, and another the first that is.
+    """
+
+    def with_intervals(sweep: Sweep, squared: Sweep | None = None) -> Sweep:
+        if confidence is not None:
+            add_intervals(sweep, squared, problem, confidence)
+        return sweep
+
+    def shortlist(enough: Array) -> Sweep:
+        def choose(sweep: Sweep, squared: Sweep | None = None) -> Array:
+            merit, keep = merit_of(with_intervals(sweep, squared)), np.zeros(len(sweep.tp), bool)
+            bounds = np.append(run_starts(sweep.segment), len(merit))
+            for values in merit, _magnitude(merit):
+                largest = np.repeat(fold_runs(np.maximum, values, bounds), np.diff(bounds))
+                keep[_first_in_segment(values == largest, sweep)] = True
+            keep[_first_in_segment(merit >= enough.take(sweep.segment), sweep)] = True
+            return keep
+
+        squared = confidence is not None and confidence.weighted
+        return with_intervals(*map(arrange, Sweep.shortlisted(problem, choose, squared)))
+
+    extremes = shortlist(np.full(problem.state.size, np.inf))
+    return shortlist(_good_enough(merit_of(extremes), extremes))
+
+
+def _magnitude(merit: Array) -> Array:
+    return np.where(np.isfinite(merit), abs(merit), 0)
+
+
+def _good_enough(merit: Array, sweep: Sweep) -> Array:
+    """For each segment, the lowest merit that only rounding keeps from the best."""
     best = fold_runs(np.maximum, merit, sweep.bounds)
-    scale = fold_runs(np.maximum, np.where(np.isfinite(merit), abs(merit), 0), sweep.bounds)
+    scale = fold_runs(np.maximum, _magnitude(merit), sweep.bounds)
     rounding: Array | float = 1e-14
     if sweep.state.settings.weighted:  # a running sum of weights rounds once for each row
         rounding = (sweep.state.n * np.finfo(np.float64).eps).clip(1e-14, WEIGHTED_ROUNDING)
-    at = np.flatnonzero((merit >= (best - rounding * scale)[sweep.segment]) & np.isfinite(merit))
+    return np.asarray(best - rounding * scale)
+
+
+def _first_in_segment(chosen: Array, sweep: Sweep) -> Array:
+    at = np.flatnonzero(chosen)
     return at[run_starts(sweep.segment[at])]
+
+
+def _first_best(merit: Array, sweep: Sweep) -> Array:
+    """Each segment's highest threshold among those that only rounding keeps from the best."""
+    good = merit >= _good_enough(merit, sweep)[sweep.segment]
+    return _first_in_segment(good & np.isfinite(merit), sweep)

@@ -44,7 +44,7 @@ class Plan:
     rows: Rows
     needs: Needs
     kept: dict[str, pl.Expr] = field(default_factory=dict)
-    """The columns that are held in memory for every complete row."""
+    """The columns that are held for every complete row."""
     values: dict[str, pl.Expr] = field(default_factory=dict)
     """The numbers that, with the keys, decide all that a row adds to any measure."""
     flags: dict[str, pl.Expr] = field(default_factory=dict)

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.kernel.arrays import Array
+from polars_eval.kernel.spill import Kept, mapped
 from polars_eval.reduction import cells
 from polars_eval.state.columns import CELLS, SEGMENT
 
@@ -23,7 +24,7 @@ class Reduced:
     segments: pl.DataFrame
     """The keys of each segment, under their staged names. No column means a single segment."""
     tables: dict[str, pl.DataFrame]
-    kept: dict[str, Array] = field(default_factory=dict)
+    kept: Kept = field(default_factory=Kept)
     broken: dict[str, str] = field(default_factory=dict)
     """The error of each rule that the rows break, for a later question that depends on it."""
     separate: bool = False
@@ -53,7 +54,7 @@ class Reduced:
             return self
         tables = {n: t.filter(chosen[t[SEGMENT].to_numpy()]) for n, t in self.tables.items()}
         rows = np.flatnonzero(chosen.take(self.kept[SEGMENT])) if self.kept else np.arange(0)
-        kept = {name: values.take(rows) for name, values in self.kept.items()}
+        kept = Kept({name: values.take(rows) for name, values in self.kept.items()})
         places = (np.cumsum(chosen) - chosen).astype(np.min_scalar_type(self.size))
         fewer = replace(self, tables=tables, kept=kept)
         return fewer._renumbered(self.segments.filter(chosen), places)
@@ -65,10 +66,10 @@ class Reduced:
             )
             for name, table in self.tables.items()
         }
-        kept = {name: values for name, values in self.kept.items() if name != SEGMENT}
+        kept = {name: values for name, values in self.kept.columns.items() if name != SEGMENT}
         if SEGMENT in self.kept and segments.width:
-            kept[SEGMENT] = places.take(self.kept[SEGMENT])
-        return replace(self, segments=segments, tables=tables, kept=kept)
+            kept[SEGMENT] = mapped(places.take, self.kept.columns[SEGMENT])
+        return replace(self, segments=segments, tables=tables, kept=Kept(kept))
 
 
 class Pile(Generic[Part]):

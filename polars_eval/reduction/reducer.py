@@ -11,6 +11,7 @@ import polars as pl
 
 from polars_eval.errors import EvalError
 from polars_eval.kernel.arrays import Array
+from polars_eval.kernel.spill import Column, GrowingColumn, Kept, mapped
 from polars_eval.reduction import cells
 from polars_eval.reduction.plans import Plan, Table
 from polars_eval.reduction.reduced import Pile, Reduced
@@ -21,6 +22,9 @@ from polars_eval.state.columns import CELLS, SEGMENT
 BATCH_VALUES = 1 << 22
 """Values read from a lazy source at a time. A single streaming `group_by` is not bounded in memory
 once it has many cells, so batches are reduced one by one and merged."""
+MOST_KEPT_BYTES = 1 << 28
+"""Once a model's kept columns are larger than this, the next batch moves them to temporary files.
+A DataFrame is a single batch, so its columns stay in memory."""
 EARLY_ROWS = 10_000
 """How many rows of a long frame `Plan.check_early` sees."""
 
@@ -106,7 +110,7 @@ class _Reducer:
         self.keys = list(dict.fromkeys(key for keys in slicings for key in keys))
         self.fatal = fatal
         self.broken: dict[str, str] = {}
-        self.kept: dict[str, Array] = {}
+        self.kept: dict[str, GrowingColumn] = {}
         # An expression checks labels group by group, so its rows can't be checked together.
         self.checks_early = groups is None
 
@@ -126,25 +130,64 @@ class _Reducer:
         if plan.kept:
             complete = rows if plan.rows.all_finite else rows.filter(plan.rows.complete)
             kept = complete.select(*self.keys, **plan.kept).collect(engine="in-memory")
+            self._spill_if_large()
             for name in plan.kept:
                 self._keep(name, kept[name].to_numpy())
         for slicing in self.slicings:
             slicing.add(plan, rows, cells.engine_for(batch), kept)
 
+    def _spill_if_large(self) -> None:
+        numbers = (slicing.row_segments.numbers for slicing in self.slicings)
+        columns = [*self.kept.values(), *filter(None, numbers)]
+        if sum(column.bytes_in_memory for column in columns) > MOST_KEPT_BYTES:
+            for column in columns:
+                column.spill()
+
     def _keep(self, name: str, values: Array) -> None:
-        """Append by growing in place: concatenating at the end would hold every row twice."""
-        if name not in self.kept:
-            self.kept[name] = values
-            return
-        held = self.kept[name]
-        if not held.flags.owndata or not held.flags.writeable:
-            held = self.kept[name] = held.copy()
-        start = len(held)
-        held.resize(start + len(values), refcheck=False)
-        held[start:] = values
+        if name in self.kept:
+            self.kept[name].append(values)
+        else:
+            self.kept[name] = GrowingColumn(values)
 
     def finish(self) -> list[Reduced]:
-        return [slicing.finish(self.kept, self.broken) for slicing in self.slicings]
+        kept = Kept({name: growing.column() for name, growing in self.kept.items()})
+        return [slicing.finish(kept, self.broken) for slicing in self.slicings]
+
+
+class _RowSegments:
+    """The segment of each kept row. Segments are numbered as they appear, until all are known."""
+
+    def __init__(self) -> None:
+        self.seen = pl.DataFrame()
+        self.numbers: GrowingColumn | None = None
+        """Each row's index in `seen`."""
+        self.in_order = True
+        """Whether `seen` is still the first batch's segments, which are in their final order."""
+
+    def add(self, segments: pl.DataFrame, places: Array) -> None:
+        """Append a batch's rows, given each one's index in the batch's own `segments`."""
+        if self.numbers is None:
+            self.seen, self.numbers = segments, GrowingColumn(places)
+            return
+        if not segments.equals(self.seen):
+            numbered = self.seen.with_row_index(SEGMENT)
+            found = segments.join(
+                numbered, segments.columns, "left", nulls_equal=True, maintain_order="left"
+            )[SEGMENT]
+            numbers, is_new = found.fill_null(0).to_numpy().copy(), found.is_null().to_numpy()
+            if is_new.any():
+                numbers[is_new] = self.seen.height + np.arange(is_new.sum())
+                self.seen, self.in_order = pl.concat([self.seen, segments.filter(is_new)]), False
+            places = numbers.astype(np.min_scalar_type(max(self.seen.height - 1, 0))).take(places)
+        self.numbers.append(places)
+
+    def finish(self) -> tuple[pl.DataFrame, Column]:
+        """All the segments in order, and each row's index among them."""
+        assert self.numbers is not None
+        if self.in_order:
+            return self.seen, self.numbers.column()
+        segments = cells.distinct(self.seen)
+        return segments, mapped(cells.index_in(self.seen, segments).take, self.numbers.column())
 
 
 class _Slicing:
@@ -155,8 +198,7 @@ class _Slicing:
         self.piles: dict[str, Pile[pl.DataFrame]] = defaultdict(
             lambda: Pile(lambda parts: cells.merge(pl.concat(parts)), len)
         )
-        self.places: list[tuple[pl.DataFrame, Array]] = []
-        """For each batch, its own segments and each kept row's index among them."""
+        self.row_segments = _RowSegments()
 
     def add(
         self, plan: Plan, rows: pl.LazyFrame, engine: cells.Engine, kept: pl.DataFrame | None
@@ -174,21 +216,18 @@ class _Slicing:
             self.piles[name].add(table)
         if kept is not None and self.keys:
             segments = self._segments_of(tables[CELLS])
-            self.places.append((segments, cells.index_in(kept.select(self.keys), segments)))
+            self.row_segments.add(segments, cells.index_in(kept.select(self.keys), segments))
 
     def _segments_of(self, table: pl.DataFrame) -> pl.DataFrame:
         return cells.distinct(table[:, : len(self.keys)]) if self.groups is None else self.groups
 
-    def finish(self, kept: dict[str, Array], broken: dict[str, str]) -> Reduced:
+    def finish(self, kept: Kept, broken: dict[str, str]) -> Reduced:
         tables = {name: pile.merged() for name, pile in self.piles.items()}
-        if len(self.places) == 1:
-            segments, places = self.places[0]
-            kept = kept | {SEGMENT: places}
-        else:
+        if self.row_segments.numbers is None:
             segments = self._segments_of(tables[CELLS])
-            if self.places:
-                parts = [cells.index_in(own, segments).take(at) for own, at in self.places]
-                kept = kept | {SEGMENT: np.concatenate(parts)}
+        else:
+            segments, places = self.row_segments.finish()
+            kept = kept | {SEGMENT: places}
         tables = {name: _numbered(table, segments) for name, table in tables.items()}
         return Reduced(segments, tables, kept, broken, separate=self.groups is not None)
 

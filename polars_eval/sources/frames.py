@@ -16,6 +16,7 @@ from polars_eval.inputs.segments import (
     staged_keys,
 )
 from polars_eval.inputs.spec import Spec
+from polars_eval.kernel.spill import closing_files
 from polars_eval.questions.question import Question
 from polars_eval.sources.deferring import deferred
 from polars_eval.sources.scan import Scan
@@ -55,9 +56,12 @@ class FrameSource(Source):
     def answer_lazily(self, question: Question, by: By | Each, overall: bool) -> pl.LazyFrame:
         slicings = Slicings.of(by, overall, self.keys)
         staged, read = self.prepare(question.needs, slicings.keys, slicings.sets)
-        return deferred(
-            question.verb, staged.lazy(), lambda rows: read(rows).ask(question, slicings)
-        )
+
+        @closing_files()
+        def answer(rows: AnyFrame) -> pl.DataFrame:
+            return read(rows).ask(question, slicings)
+
+        return deferred(question.verb, staged.lazy(), answer)
 
     def prepare(
         self, needs: Needs, keys: Keys, sets: Sequence[Sequence[str]], optional: Needs = Needs()

@@ -22,6 +22,7 @@ from polars_eval.inputs.segments import (
 from polars_eval.inputs.spec import Settings
 from polars_eval.inputs.thresholds import Thresholds
 from polars_eval.kernel.arrays import Array
+from polars_eval.kernel.spill import closing_files
 from polars_eval.kinds import KINDS
 from polars_eval.questions.question import Question, Slice
 from polars_eval.reduction.reduced import Reduced
@@ -127,6 +128,7 @@ class Source(ABC):
         found |= {SEGMENT_TEXT: pl.String()} if slicings.each else {}
         return found | ({IS_OVERALL: pl.Boolean()} if overall else {})
 
+    @closing_files()
     def answer(self, question: Question, by: By | Each, overall: bool) -> pl.DataFrame:
         slicings = Slicings.of(by, overall, self.keys)
         return self.read([question], slicings.keys, slicings.sets).ask(question, slicings)

@@ -11,8 +11,9 @@ import polars as pl
 
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array, sum_by
+from polars_eval.kernel.external import ranking_of
 from polars_eval.kernel.ranking import Ranking, SortCache
-from polars_eval.kernel.sorting import SortInput
+from polars_eval.kernel.spill import Column, Kept, Spilled, in_memory, mapped
 from polars_eval.kernel.steps import Statistic
 from polars_eval.state import columns, moments
 from polars_eval.state.columns import CELLS, ROWS, SEGMENT, WEIGHT, Measure, N
@@ -27,7 +28,7 @@ class State:
     needs: Needs
     size: int
     tables: dict[str, pl.DataFrame]
-    kept: dict[str, Array]
+    kept: Kept
     """The columns that are held for every complete row."""
     amount: Measure = WEIGHT
     """The measure that counts as a cell's weight; see `weighed_by`."""
@@ -49,6 +50,11 @@ class State:
     def is_binned(self) -> bool:
         """Whether fine bins stand in for the scores, as in a summary."""
         return columns.bins_table(0) in self.tables
+
+    @property
+    def is_spilled(self) -> bool:
+        """Whether the kept columns are in temporary files."""
+        return any(isinstance(column, Spilled) for column in self.kept.columns.values())
 
     def column(self, name: str) -> Array:
         if name not in self.cache:
@@ -99,12 +105,12 @@ class State:
         return replace(self, amount=amount) if self.settings.weighted else self
 
     def with_cells(self, table: pl.DataFrame, size: int) -> Self:
-        return replace(self, size=size, tables={CELLS: table}, kept={}, cache={})
+        return replace(self, size=size, tables={CELLS: table}, kept=Kept(), cache={})
 
     def regrouped(self, places: Array, size: int) -> Self:
         """The same rows in other segments. `places` has the new number of each present segment."""
         cells = self.cells.with_columns(pl.Series(SEGMENT, places[self.column(SEGMENT)], pl.Int64))
-        kept = self.kept | {SEGMENT: places.take(self.row_segments)} if self.kept else {}
+        kept = self.kept | {SEGMENT: places.take(self.row_segments)} if self.kept else Kept()
         tables = {CELLS: moments.align(cells, [SEGMENT])}
         return replace(self, size=size, tables=tables, kept=kept, cache={})
 
@@ -112,30 +118,47 @@ class State:
     def row_segments(self) -> Array:
         if SEGMENT in self.kept:
             return self.kept[SEGMENT]
-        return np.zeros(len(next(iter(self.kept.values()))), np.uint8)
+        return np.zeros(len(next(iter(self.kept.columns.values()))), np.uint8)
+
+    def _squares(self) -> Column:
+        weight, count = map(self.kept.columns.get, (columns.ROW_WEIGHT, columns.ROW_COUNT))
+        assert weight is not None
+        if not self.settings.weighted:
+            return weight
+        if count is None:
+            return mapped(np.square, weight)
+        return mapped(lambda weight, count: weight * (weight / np.maximum(count, 1)), weight, count)
 
     def row_squares(self) -> Array:
         """The summed squares of the weights of the rows that each kept row stands for."""
-        weight, count = self.kept[columns.ROW_WEIGHT], self.kept.get(columns.ROW_COUNT)
-        if not self.settings.weighted:
-            return weight
-        return np.asarray(weight * (weight if count is None else weight / np.maximum(count, 1)))
+        return in_memory(self._squares())
 
-    def row_values(self, name: str) -> Array:
+    def row_values(self, name: str) -> Column:
         """A column of the rows to rank. In a bootstrap, the cells take the place of rows."""
         if self.multipliers is None:
-            return self.kept[name]
+            return self.kept.columns[name]
         return self.column(name if name in self.cells.columns else columns.value_key(name))
 
-    def ranking(self, name: str, positive: Array) -> Ranking:
-        """The rows in order of the kept column `name`."""
-        segments = self.row_values(SEGMENT) if self.size > 1 else None
-        rows = SortInput(self.size, segments, self.row_values(name), positive)
+    @property
+    def row_weights(self) -> Column | None:
+        """The weights of the rows to rank, or None if they are all 1."""
+        return (
+            self.kept.columns.get(columns.ROW_WEIGHT) if self.multipliers is None else self.weight
+        )
+
+    def ranking(self, name: str, positive: Column, weight: Column | None = None) -> Ranking:
+        """The rows in order of the kept column `name`, with their own weights or with `weight`."""
+        table = {"score": self.row_values(name), "positive": positive}
+        if self.size > 1:
+            table["segment"] = self.row_values(SEGMENT)
+        if (chosen := self.row_weights if weight is None else weight) is not None:
+            table["weight"] = chosen
         if self.multipliers is not None:
-            return Ranking(rows, self.weight, cache=self.cache.setdefault((name,), SortCache()))
+            return ranking_of(self.size, table, self.cache.setdefault((name,), SortCache()))
         # Only the last order is kept, so that memory does not grow with the number of classes.
         if self.cache.get(SortCache, (None,))[0] != name:
             self.cache[SortCache] = name, SortCache()
-        weight, count = self.kept.get(columns.ROW_WEIGHT), self.kept.get(columns.ROW_COUNT)
-        squares = self.row_squares if self.settings.weighted else None
-        return Ranking(rows, weight, count, self.cache[SortCache][1], squares)
+        if columns.ROW_COUNT in self.kept:
+            table["count"] = self.row_values(columns.ROW_COUNT)
+        squares = self._squares if self.settings.weighted and weight is None else None
+        return ranking_of(self.size, table, self.cache[SortCache][1], squares)

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.kernel.arrays import Array, sum_by
+from polars_eval.kernel.spill import Kept
 from polars_eval.state.base import State
 from polars_eval.state.columns import (
     ACTIVE,
@@ -81,7 +82,7 @@ class BinaryState(ClassifierState, ScoreCounts):
 
     @classmethod
     def of_counts(
-        cls, source: State, size: int, amounts: Mapping[Measure, Array], kept: dict[str, Array]
+        cls, source: State, size: int, amounts: Mapping[Measure, Array], kept: Kept
     ) -> BinaryState:
         """A binary task made from another. Each amount is (segments, 4): tn, fp, fn and tp."""
         cell = np.arange(4 * size)

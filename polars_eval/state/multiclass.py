@@ -15,9 +15,11 @@ import polars as pl
 from polars_eval.inputs.arguments import require_size
 from polars_eval.inputs.classes import Classes
 from polars_eval.kernel.arrays import Array, bounds_of, ratio, running_sum, sum_by
+from polars_eval.kernel.external import SpilledRanking, Table
 from polars_eval.kernel.ranking import Ranking, SortCache
 from polars_eval.kernel.sorting import SortInput
-from polars_eval.kernel.steps import Statistic
+from polars_eval.kernel.spill import Column, mapped
+from polars_eval.kernel.steps import DISCORDANT, Statistic
 from polars_eval.rows.base import LabelledScore
 from polars_eval.state import columns
 from polars_eval.state.binary import BinaryState
@@ -101,24 +103,39 @@ class MulticlassState(ClassifierState):
             truth = partial(self._is_class, place)
             yield place, BinaryProblem(self, index, truth, positives, own.segment_total - positives)
 
-    def _is_class(self, place: int) -> Array:
-        return np.asarray(self.row_values(ACTUAL) == place)
+    def _is_class(self, place: int, role: str = ACTUAL) -> Column:
+        return mapped(lambda places: places == place, self.row_values(role))
+
+    def _share_of_class(self) -> Column:
+        """Each row's weight as a share of its class's weight in its segment."""
+        own, width = self.occurring, len(self.labels)
+
+        def unit_of(actual: Array, segment: Array | int = 0) -> Array:
+            ids = np.asarray(segment, np.int64) * width + actual
+            return np.searchsorted(own.units, ids).clip(max=len(own.units) - 1)
+
+        def share(unit: Array, weight: Array | float = 1.0) -> Array:
+            return np.nan_to_num(ratio(weight, own.positives.take(unit, axis=-1)), copy=False)
+
+        keys = (ACTUAL, SEGMENT) if self.size > 1 else (ACTUAL,)
+        unit, weight = mapped(unit_of, *map(self.row_values, keys)), self.row_weights
+        return mapped(share, unit) if weight is None else mapped(share, unit, weight)
 
     def pairwise_auc(self) -> Array:
-        """The mean AUC over ordered pairs of classes that both have rows in the segment."""
-        own, width = self.occurring, len(self.labels)
-        segment = self.row_values(SEGMENT).astype(np.int64) if self.size > 1 else 0
-        ids = segment * width + self.row_values(ACTUAL)
-        unit = np.searchsorted(own.units, ids).clip(max=len(own.units) - 1)
-        total = np.zeros(own.segment_total.shape)
-        for place, problem in self.problems() if len(own.units) else ():
-            ranking = problem.ranking
-            beaten = ranking.rivals_above() * (1 if ranking.weight is None else ranking.weight)
-            pairs = own.positives * 1.0 * problem.positives[..., own.segment]
-            auc = ratio(sum_by(beaten, unit, len(own.units)), pairs)
-            total += own.over_classes(np.where((own.place == place) | np.isnan(auc), 0, auc))
+        """The mean AUC over ordered pairs of classes that both have rows in the segment.
+
+        Once every class weighs 1, a class's discordant pairs against the rest are the sum of its
+        1 - AUC against each of the others.
+        """
+        own = self.occurring
         present = own.over_classes((own.positives > 0).astype(np.int64))
-        return ratio(total, present * (present - 1))
+        wrong, ones = np.zeros(present.shape), np.ones(present.shape)
+        if len(own.units):
+            share = self._share_of_class()
+            for _, problem in self.problems():
+                ranking = self.ranking(columns.kept_score(problem.index), problem.labels(), share)
+                wrong += ranking.measure([DISCORDANT], ones, present - ones)[DISCORDANT] / 2
+        return np.asarray((1 - ratio(wrong, present * (present - 1))).clip(0, 1))
 
     def expected_distance(self, power: int) -> Array:
         """The summed power of the distance between the two labels, if they were independent."""
@@ -169,7 +186,7 @@ class MulticlassState(ClassifierState):
                 own[name][listed.segment[units]] = np.stack([c[units] for c in (tn, fp, fn, tp)], 1)
             rows = own.setdefault(N, own[amounts[0]])
             kept = self.kept | {
-                k: self.kept[k] == place for k in (ACTUAL, PREDICTED) if k in self.kept
+                k: self._is_class(place, k) for k in (ACTUAL, PREDICTED) if k in self.kept
             }
             task = BinaryState.of_counts(self, self.size, own | {ROWS: rows}, kept)
             yield place, units, self._with_score(task, indices[place]) if place in indices else task
@@ -180,12 +197,12 @@ class MulticlassState(ClassifierState):
         for loss in self.needs.class_losses:
             own, name = class_total(loss.name, index), columns.total(loss.name)
             if own in self.kept:
-                task.kept[name] = self.kept[own]
+                task.kept |= {name: self.kept.columns[own]}
             elif own in self.cells.columns:
                 sums = np.where(first_cell, np.repeat(self.sum(own), 4), 0)
                 task.tables[CELLS] = task.cells.with_columns(pl.Series(name, sums))
         if columns.kept_score(index) in self.kept:
-            task.kept[columns.kept_score(0)] = self.kept[columns.kept_score(index)]
+            task.kept |= {columns.kept_score(0): self.kept.columns[columns.kept_score(index)]}
         if columns.bins_table(index) in self.tables:
             task.tables[columns.bins_table(0)] = self.tables[columns.bins_table(index)]
         if index in self.statistics:
@@ -268,12 +285,18 @@ class Pooled(RankedCounts):
         return self.state.statistics["micro"][wanted]
 
     def _ranking(self) -> Ranking:
-        state, parts = self.state, []
+        state, parts, tables = self.state, [], []
         for place, problem in state.problems():
             occurs = np.zeros(state.size, bool)
             occurs[self.classes.segment[self.classes.place == place]] = True
             ranking = problem.ranking
-            parts.append((ranking, slice(None) if occurs.all() else occurs[ranking.rows.segments]))
+            if isinstance(ranking, SpilledRanking):
+                tables.append(_pooled_rows(ranking.tables[0], occurs))
+            else:
+                at = slice(None) if occurs.all() else occurs[ranking.rows.segments]
+                parts.append((ranking, at))
+        if tables:
+            return SpilledRanking(state.size, tables, SortCache())
 
         def joined(column: Callable[[Ranking], Any]) -> Array:
             return np.concatenate([column(ranking)[..., at] for ranking, at in parts], axis=-1)
@@ -285,3 +308,13 @@ class Pooled(RankedCounts):
             weight,
             cache=state.cache.setdefault("micro", SortCache()),
         )
+
+
+def _pooled_rows(table: Table, occurs: Array) -> Table:
+    """One class's spilled rows for the micro average, in the segments where the class occurs."""
+    rows = {name: table[name] for name in ("segment", "score", "positive") if name in table}
+    if "weight" in table:
+        rows["weight"] = mapped(lambda weight: 1.0 * weight, table["weight"])
+    if "segment" in table:
+        return rows | {"chosen": mapped(occurs.take, table["segment"])}
+    return rows if occurs[0] else {name: column[:0] for name, column in rows.items()}

@@ -14,6 +14,7 @@ from polars_eval.inputs.thresholds import Grid
 from polars_eval.kernel.arrays import Array, ratio, sum_by
 from polars_eval.kernel.ranking import Ranking
 from polars_eval.kernel.sorting import SortInput
+from polars_eval.kernel.spill import Column, in_memory
 from polars_eval.kernel.steps import Statistic
 from polars_eval.state import columns
 from polars_eval.state.base import State
@@ -26,16 +27,20 @@ class BinaryProblem:
 
     state: ClassifierState
     index: int
-    truth: Callable[[], Array]
+    labels: Callable[[], Column]
     """Gives whether each kept row is positive."""
     positives: Array
     negatives: Array
+
+    def truth(self) -> Array:
+        """Whether each kept row is positive, in memory."""
+        return in_memory(self.labels())
 
     @property
     def ranking(self) -> Ranking:
         """The rows in order of the score. In a summary, each bin stands in as two weighted rows."""
         if not self.state.is_binned:
-            return self.state.ranking(columns.kept_score(self.index), self.truth())
+            return self.state.ranking(columns.kept_score(self.index), self.labels())
         bins = self._bins
         segment, edge = (np.tile(bins[name].to_numpy(), 2) for name in (SEGMENT, EDGE))
         weight = np.concatenate([bins[POSITIVES].to_numpy(), bins[NEGATIVES].to_numpy()])

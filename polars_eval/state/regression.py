@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from polars_eval.kernel.arrays import Array, ratio, sum_by
+from polars_eval.kernel.spill import mapped
 from polars_eval.kernel.steps import Statistic
 from polars_eval.state import columns, moments
 from polars_eval.state.base import State
@@ -30,7 +31,8 @@ class RegressionState(State):
 
     def error_statistics(self, *statistics: Statistic) -> list[Array]:
         """Statistics of the absolute errors, ranked as scores whose rows are all positive."""
-        ranking = self.ranking(ERROR_SIZE, np.ones(len(self.row_values(ERROR_SIZE)), bool))
+        positive = mapped(lambda errors: np.ones(len(errors), bool), self.row_values(ERROR_SIZE))
+        ranking = self.ranking(ERROR_SIZE, positive)
         return list(ranking.measure(statistics, self.total, np.zeros(self.total.shape)).values())
 
     @property

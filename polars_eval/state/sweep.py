@@ -62,6 +62,37 @@ class Sweep(Counts):
         return cls._at_points(problem.state, ranking, ranking.curve())
 
     @classmethod
+    def shortlisted(
+        cls, problem: BinaryProblem, choose: Callable[..., Array], squared: bool
+    ) -> list[Sweep]:
+        """The sweep at the scores that `choose` keeps, and if `squared` also in squared weights.
+
+        `choose` gets one block of each sweep at a time, and gives a mask. The first and the last
+        score that a segment has in a block are always kept.
+        """
+        state, ranking = problem.state, problem.ranking
+        rankings = [ranking, ranking.squared()] if squared else [ranking]
+        totals = [(problem.positives, problem.negatives)] * len(rankings)
+        if state.settings.weighted:  # Only a curve's own end makes its last counts exactly zero.
+            totals = [_ends_of(own, state.size) for own in rankings]
+
+        def sweep(points: Curve, totals: tuple[Array, Array]) -> Sweep:
+            tp, fp, segment = points.tp, points.fp, points.segment
+            fn, tn = totals[0].take(segment) - tp, totals[1].take(segment) - fp
+            return cls(state, segment, ranking.scores_at(points), tp, fp, fn, tn)
+
+        kept = []
+        for block in zip(*(own.curve_in_blocks() for own in rankings), strict=True):
+            if len(block[0].segment):
+                keep, bounds = choose(*map(sweep, block, totals)), block[0].bounds
+                keep[bounds[:-1]] = keep[bounds[1:] - 1] = True
+                kept.append([points.take(np.flatnonzero(keep)) for points in block])
+        curves = (
+            map(Curve.joined, zip(*kept, strict=True)) if kept else (r.curve() for r in rankings)
+        )
+        return list(map(sweep, curves, totals))
+
+    @classmethod
     def _at_points(cls, state: State, ranking: Ranking, points: Curve) -> Sweep:
         # Taken from the curve's own end, the last counts are exactly zero whatever the rounding.
         fn, tn = points.at_end(points.tp) - points.tp, points.at_end(points.fp) - points.fp
@@ -121,3 +152,12 @@ class Sweep(Counts):
                 for old, new in zip(columns, added, strict=True)
             ),
         )
+
+
+def _ends_of(ranking: Ranking, size: int) -> tuple[Array, Array]:
+    """The `tp` and the `fp` at which each segment's curve ends."""
+    tp, fp = np.zeros((2, size))
+    for points in ranking.curve_in_blocks():
+        last = points.take(points.bounds[1:] - 1)
+        tp[last.segment], fp[last.segment] = last.tp, last.fp
+    return tp, fp

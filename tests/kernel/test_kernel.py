@@ -9,7 +9,7 @@ from metric_references import nulled, ranking, weights_of
 from prediction_logs import assert_same, expression_of, make_log, task_of
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from polars_eval.kernel import sorting
+from polars_eval.kernel import external, sorting, spill
 
 RANKING = ["roc_auc", "gini", "ks", "average_precision", "partial_auc_0.1"]
 
@@ -56,12 +56,12 @@ def assert_exact(log, weight):
         assert thresholds.to_list() == np.unique(s[w > 0])[::-1].tolist()
 
 
-@pytest.mark.parametrize("blocks", ["one block", "small blocks"])
+@pytest.mark.parametrize("blocks", [None, "small_blocks", "spilling"])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16])
 @pytest.mark.parametrize("scores", SCORES)
 def test_against_every_pair(scores, dtype, blocks, request):
-    if blocks == "small blocks":
-        request.getfixturevalue("small_blocks")
+    if blocks:
+        request.getfixturevalue(blocks)
     rng, rows = np.random.default_rng(list(SCORES).index(scores)), 300
     # One segment that spans many blocks, a few middling ones, and some of a single row.
     g = np.append(rng.choice(4, rows - 4, p=[0.1, 0.6, 0.25, 0.05]) * 2, [1, 3, 5, 7])
@@ -73,10 +73,11 @@ def test_against_every_pair(scores, dtype, blocks, request):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_any_size_of_block_and_slab(seed, monkeypatch):
+def test_any_size_of_block_and_piece(seed, spilling, monkeypatch):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(sorting, "BLOCK", int(rng.choice([2, 4, 10, 64])))
-    monkeypatch.setattr(sorting, "SLAB", int(rng.choice([5, 30, 1000])))
+    monkeypatch.setattr(external, "PIECE", int(rng.choice([1, 5, 30, 1000])))
+    monkeypatch.setattr(spill, "CHUNK", int(rng.choice([3, 50])))
     log = make_log("binary", seed, rows=int(rng.integers(1, 130)), segments=2 ** (seed % 6))
     # Long stretches of one class leave whole blocks without a positive.
     log = log.with_columns(y=pl.col("y") * (pl.col("s") * 5).cast(pl.Int64).mod(2))

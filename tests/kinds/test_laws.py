@@ -78,10 +78,11 @@ def test_each_metric_as_an_expression_of_its_own(kind):
 
 
 @pytest.mark.parametrize("ask", QUESTIONS, ids=str)
-def test_blocks_and_slabs_do_not_matter(ask, request):
+@pytest.mark.parametrize("way", ["small_blocks", "spilling"])
+def test_blocks_and_spilling_do_not_matter(ask, way, request):
     log = with_holes(make_log(ask.kind, rows=400))
     expected = [ask(log, overall=True, weight=weight) for weight in (None, "w")]
-    request.getfixturevalue("small_blocks")
+    request.getfixturevalue(way)
     for weight, whole in zip((None, "w"), expected, strict=True):
         assert_same(ask(log, overall=True, weight=weight), whole)
 
