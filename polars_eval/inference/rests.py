@@ -118,7 +118,10 @@ def _score_bins(whole: BinaryState, segment: Array) -> _Table:
         parts = sum(np.floor(np.nan_to_num(share) * SCORE_BINS + 1e-9) for share in shares)
         return np.asarray(np.diff(parts, prepend=-1) != 0)
 
-    edges = problem.ranking.scores_at(problem.ranking.curve(ends_a_bin))[::-1]
+    points = problem.ranking.curve(ends_a_bin)
+    is_edge = ends_a_bin(points)  # This drops the points that were kept only for ending a block.
+    is_edge[-1:] = True
+    edges = problem.ranking.scores_at(points)[is_edge][::-1]
     positive = problem.truth()
     sums = {columns.POSITIVES: positive, columns.NEGATIVES: ~positive}
     if columns.ROW_WEIGHT in whole.kept:
