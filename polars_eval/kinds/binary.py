@@ -57,6 +57,10 @@ def _plan(plan: Plan, rows: BinaryRows) -> None:
     cells.keys[ACTUAL], plan.flags[ACTUAL] = rows.actual, rows.positive
     if needs.predictions or not rows.settings.has_scores:
         cells.keys[PREDICTED], plan.flags[PREDICTED] = rows.predicted, rows.flagged
+    positive = 1 if rows.settings.positive is None else rows.settings.positive
+    plan.positives = dict.fromkeys(label_roles(rows.settings), positive)
+    if predicts_flags(rows.settings, {role: dtype for role, (_, dtype) in rows.columns.items()}):
+        plan.positives[PREDICTED] = True
     if needs.rows:
         plan.kept |= plan.flags
     plan.check_early = partial(_check_labels, rows.settings, False)

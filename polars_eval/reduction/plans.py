@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from polars_eval.inputs.labels import Label
 from polars_eval.inputs.thresholds import edges_met
 from polars_eval.reduction.cells import LENGTH
 from polars_eval.rows.base import LabelledScore, Rows
@@ -49,6 +50,10 @@ class Plan:
     """The numbers that, with the keys, decide all that a row adds to any measure."""
     flags: dict[str, pl.Expr] = field(default_factory=dict)
     """A Boolean form of each key that the label rules allow only two values for."""
+    positives: dict[str, Label] = field(default_factory=dict)
+    """For each of those keys that is a column of labels, the label that makes its flag true."""
+    variables: dict[str, pl.Expr] = field(default_factory=dict)
+    """The values whose moments are summed, by their letters."""
     anchored: dict[str, pl.Expr] = field(default_factory=dict)
     """For each working column that holds an anchor of moments, the values that it is taken from."""
     check_early: Callable[[pl.DataFrame], None] | None = None
@@ -113,6 +118,7 @@ class Plan:
         rows, wanted = self.rows, moments.factors(self.needs.moments)
         offsets = {}
         for letter in (letters for letters in wanted if len(letters) == 1):
+            self.variables[letter] = variables[letter]
             values = rows.if_active(variables[letter])
             (anchor,) = rows.stage(**{f"anchor {letter}": self.anchor(values, [])})
             self.anchored[anchor.meta.output_name()] = values
