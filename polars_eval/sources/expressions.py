@@ -94,7 +94,8 @@ class _Answers:
     ) -> None:
         self.scan, self.question, self.names = scan, question, names
         self.outputs = len(names) if names else 1
-        self.reducer = reducer_for(scan, typed)
+        estimates_only = isinstance(question, Metrics) and question.confidence is None
+        self.reducer = reducer_for(scan, typed, estimates_only)
         self.inputs = [self.reducer.packed]
         arguments = [expr for expr, _ in typed.values()]
         if self.outputs > 1 and any(map(may_be_random, arguments)):
