@@ -81,11 +81,12 @@ class Plan:
         if among is not None:
             complete, active = complete & among, active & among
         measures = {N: _count(rows, complete).alias(N)}
-        if rows.sampling_weight is not None:
-            weight = pl.when(active).then(rows.weight)
+        if rows.weight is not None and rows.sampling_weight is not None:
+            weight = pl.when(active).then(rows.weight).otherwise(0.0)  # Nulls sum more slowly.
+            squared = pl.when(active).then(rows.weight * rows.sampling_weight).otherwise(0.0)
             measures[ACTIVE] = _count(rows, active).alias(ACTIVE)
             measures[WEIGHT] = aggregate(WEIGHT, weight)
-            measures[SQUARED_WEIGHT] = aggregate(SQUARED_WEIGHT, weight * rows.sampling_weight)
+            measures[SQUARED_WEIGHT] = aggregate(SQUARED_WEIGHT, squared)
         return measures
 
     def weighted_sum(self, measure: Measure, value: pl.Expr, squared: bool = False) -> pl.Expr:
@@ -189,9 +190,18 @@ def _all_rows(rows: Rows) -> pl.Expr:
     return (LENGTH if rows.count is None else _count(rows, rows.complete.is_not_null())).alias(ROWS)
 
 
+def count_true(chosen: pl.Expr) -> pl.Expr:
+    """Or-ing with null turns False into null, which `count` skips.
+
+    The in-memory engine does this several times faster than it sums Booleans. And Polars shares it
+    between the outputs of a `select`, which it does not do for an expression with a `when` in it.
+    """
+    return (chosen | pl.lit(None, pl.Boolean)).count().cast(pl.Int64)
+
+
 def _count(rows: Rows, chosen: pl.Expr) -> pl.Expr:
-    if rows.count is None:  # In the in-memory engine, this is twice as fast as summing Booleans.
-        return pl.when(chosen).then(chosen).count().cast(pl.Int64)
+    if rows.count is None:
+        return count_true(chosen)
     return pl.when(chosen).then(rows.repeats).sum()
 
 
