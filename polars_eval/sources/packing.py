@@ -37,7 +37,10 @@ class Field:
         self.physical = self.stored.to_physical().dtype if is_text(dtype) else dtype
         self.bits = _BITS.get(self.physical.base_type(), 0)
         """This is 0 for a type that has no code."""
-        self.values = values.cast(stored).to_physical() if is_text(dtype) else values
+        is_cheap_label = self.physical.is_integer() and dtype != pl.String
+        self.usual_bits = 8 if is_cheap_label else self.bits
+        """What most values need. Text gets no shorter code, as that would number it repeatedly."""
+        self.values = values.cast(stored).to_physical()
 
     def code(self, bits: int) -> pl.Expr:
         if self.dtype.is_float():
@@ -62,7 +65,7 @@ class Packed:
     def __init__(self, fields: Mapping[str, Field], chosen: pl.Expr) -> None:
         self.fields = fields
         full = [field.bits for field in fields.values()]
-        short = [field.bits if field.dtype.is_float() else 8 for field in fields.values()]
+        short = [field.usual_bits for field in fields.values()]
         lanes = [(full, chosen)]
         if _word_bits(short) < _word_bits(full):
             # Labels are mostly small numbers in a wide type, and a shorter word gathers several

@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from polars_eval.inputs import labels
-from polars_eval.reduction.plans import Plan
+from polars_eval.reduction.plans import Plan, count_true
 
 
 class LabelSamples:
@@ -26,7 +26,7 @@ class LabelSamples:
         self.aggregates, self.negatives = [], []
         if not zero.has_nulls():
             is_zero = labels.is_positive(values, dtype, 0)
-            zeros = pl.when(others & is_zero).then(is_zero).count()
+            zeros = count_true(others & is_zero)
             self.aggregates.append(zeros.alias(f"{key} zeros"))
             self.negatives.append(pl.when(pl.col(f"{key} zeros") > 0).then(pl.lit(zero).first()))
             others &= ~is_zero
