@@ -29,11 +29,12 @@ def as_expression(spec: Spec, question: SegmentQuestion) -> pl.Expr:
     if not isinstance(question, Metrics):
         return _outputs(spec, question, None)[question.verb]
     # The in-memory engine evaluates each output column separately, so each computes only what its
-    # own metric needs. Random arguments are the exception, as all metrics must see the same draw.
+    # own metric needs. But all metrics of counts share one table, and with random arguments all
+    # metrics must see the same draw.
     alike = defaultdict(list)
     one_draw = any(map(may_be_random, spec.columns.values()))
     for metric in question.asked:
-        alike[None if one_draw else metric.needs].append(metric)
+        alike[None if one_draw or metric.needs.only_counts else metric.needs].append(metric)
     outputs: dict[str, pl.Expr] = {}
     for together in alike.values():
         names = MetricColumns([], together, question.confidence).names

@@ -11,7 +11,7 @@ import polars as pl
 from polars_eval.inputs.expressions import is_constant, is_per_row
 from polars_eval.reduction.reduced import Reduced
 from polars_eval.sources.aggregates import GROUP, Aggregated, can_aggregate, columns_to_gather
-from polars_eval.sources.packing import Field, can_pack, group_of_rows
+from polars_eval.sources.packing import fields_of, group_of_rows
 from polars_eval.sources.scan import Scan, Typed, as_typed
 
 
@@ -24,8 +24,8 @@ def reducer_for(scan: Scan, typed: Typed, estimates_only: bool) -> Aggregated | 
             if not (columns := columns_to_gather(plan)):
                 return Aggregated(plan, {}, estimates_only)
             dtypes = _gathered_dtypes(scan, typed)
-            fields = {name: Field(values, dtypes[name]) for name, values in columns.items()}
-            if can_pack(fields) and not any(map(is_constant, arguments)):
+            fields = fields_of({name: (values, dtypes[name]) for name, values in columns.items()})
+            if fields and not any(map(is_constant, arguments)):
                 return Aggregated(plan, fields, estimates_only)
     return Gathered(scan, typed)
 

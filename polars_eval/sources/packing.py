@@ -54,9 +54,36 @@ class Field:
         return values.cat.to(self.stored.dtype).cast(self.dtype) if is_text(self.dtype) else values
 
 
-def can_pack(fields: Mapping[str, Field]) -> bool:
-    widths = [field.bits for field in fields.values()]
-    return all(widths) and sum(widths) <= max(_UNSIGNED)
+class _HalvedField(Field):
+    """A 64-bit integer in 32 bits. Values too large for that are numbered, as text is."""
+
+    FIRST_NUMBERED = 1 << 31
+
+    def __init__(self, values: pl.Expr, dtype: pl.DataType) -> None:
+        fits = values.is_between(0, self.FIRST_NUMBERED - 1)
+        self.large = Field(pl.when(~fits).then(values).cast(pl.String), pl.String())
+        own = values.cast(pl.UInt32, wrap_numerical=True)
+        super().__init__((self.large.values + self.FIRST_NUMBERED).fill_null(own), pl.UInt32())
+        self.original = dtype
+
+    def restored(self, codes: pl.Series) -> pl.Series:
+        values = codes.cast(self.original)
+        places = (values >= self.FIRST_NUMBERED).arg_true()
+        large = self.large.restored(values.gather(places) - self.FIRST_NUMBERED)
+        return values.scatter(places, large.cast(self.original))
+
+
+def fields_of(columns: Mapping[str, tuple[pl.Expr, pl.DataType]]) -> dict[str, Field] | None:
+    """A field for each of these columns, or None if they don't fit one word."""
+    for wide in Field, _HalvedField:
+        fields = {
+            name: (wide if dtype in (pl.Int64, pl.UInt64) else Field)(values, dtype)
+            for name, (values, dtype) in columns.items()
+        }
+        widths = [field.bits for field in fields.values()]
+        if all(widths) and sum(widths) <= max(_UNSIGNED):
+            return fields
+    return None
 
 
 class Packed:
