@@ -99,7 +99,8 @@ class Aggregated:
             own = plan.amounts(pl.all_horizontal(masks) if masks else None)
             aggregates += [own[name].alias(_of_case(index, name)) for name in self.amounts]
             if fields:
-                self.gathered.append(Packed(fields, pl.all_horizontal(plan.rows.complete, *masks)))
+                chosen = pl.all_horizontal(plan.rows.complete, *masks)
+                self.gathered.append(Packed(fields, chosen, most=not masks))
                 lists = enumerate(self.gathered[-1].lists)
                 aggregates += [each.alias(_of_case(index, place)) for place, each in lists]
         self.packed = pl.struct(aggregates)

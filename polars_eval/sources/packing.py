@@ -87,9 +87,13 @@ def fields_of(columns: Mapping[str, tuple[pl.Expr, pl.DataType]]) -> dict[str, F
 
 
 class Packed:
-    """`lists` are the aggregates that gather the `chosen` rows, and `codes` reads them back."""
+    """`lists` are the aggregates that gather the `chosen` rows, and `codes` reads them back.
 
-    def __init__(self, fields: Mapping[str, Field], chosen: pl.Expr) -> None:
+    A `filter` costs Polars a `group_by` of its own. So if `most` rows are expected to be chosen,
+    the others are gathered too, as nulls.
+    """
+
+    def __init__(self, fields: Mapping[str, Field], chosen: pl.Expr, most: bool) -> None:
         self.fields = fields
         full = [field.bits for field in fields.values()]
         short = [field.usual_bits for field in fields.values()]
@@ -104,9 +108,11 @@ class Packed:
             )
             lanes = [(short, chosen & small), (full, chosen & ~small)]
         self.widths = [widths for widths, _ in lanes]
-        self.lists = [
-            self._word(widths).filter(rows).implode(maintain_order=False) for widths, rows in lanes
-        ]
+        self.lists = []
+        for widths, rows in lanes:
+            word = self._word(widths)
+            word = pl.when(rows).then(word) if most and not self.lists else word.filter(rows)
+            self.lists.append(word.implode(maintain_order=False))
 
     def _word(self, widths: list[int]) -> pl.Expr:
         dtype = _UNSIGNED[_word_bits(widths)]
@@ -129,7 +135,7 @@ class Packed:
                 for name, start, bits in zip(self.fields, starts, widths, strict=False)
             }
             if len(words) or not parts:
-                parts.append(pl.DataFrame({group: group_of_rows(column)} | codes))
+                parts.append(pl.DataFrame({group: group_of_rows(column)} | codes).drop_nulls())
         return parts
 
 
