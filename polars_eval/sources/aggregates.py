@@ -35,6 +35,12 @@ from polars_eval.state.needs import Needs
 
 GROUP = staged_key(0)
 
+_ONCE_A_GROUP = pl.lit(0).sum().alias("once a group")
+"""Under `over`, the streaming engine copies a group's aggregates to each of its rows before it
+applies a function to them, so gathered lists would take memory in proportion to the square of the
+group's size. An aggregate of a literal makes it leave `over`, but not `agg`, to the other engine.
+"""
+
 
 def can_aggregate(plan: Plan) -> bool:
     """Whether the plan makes one table, whose cells are told apart by nothing but labels."""
@@ -103,7 +109,7 @@ class Aggregated:
                 self.gathered.append(Packed(fields, chosen, most=not masks))
                 lists = enumerate(self.gathered[-1].lists)
                 aggregates += [each.alias(_of_case(index, place)) for place, each in lists]
-        self.packed = pl.struct(aggregates)
+        self.packed = pl.struct(*aggregates, _ONCE_A_GROUP)
 
     def reduced(self, groups: pl.Series) -> Reduced:
         table = groups.struct.unnest().with_columns(pl.int_range(pl.len()).alias(SEGMENT))
