@@ -109,6 +109,7 @@ class Aggregated:
                 self.gathered.append(Packed(fields, chosen, most=not masks))
                 lists = enumerate(self.gathered[-1].lists)
                 aggregates += [each.alias(_of_case(index, place)) for place, each in lists]
+        # Given several inputs, the in-memory engine may call a function once for each group.
         self.packed = pl.struct(*aggregates, _ONCE_A_GROUP)
 
     def reduced(self, groups: pl.Series) -> Reduced:

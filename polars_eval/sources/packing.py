@@ -17,7 +17,7 @@ from polars_eval.inputs.dtypes import is_text
 from polars_eval.kernel.arrays import Array
 
 _UNSIGNED = {8: pl.UInt8, 16: pl.UInt16, 32: pl.UInt32, 64: pl.UInt64, 128: pl.UInt128}
-_BITS = {
+_BITS: dict[object, int] = {
     pl.Boolean: 8,
     **dict.fromkeys([pl.Int8, pl.UInt8], 8),
     **dict.fromkeys([pl.Int16, pl.UInt16], 16),
@@ -108,7 +108,7 @@ class Packed:
             )
             lanes = [(short, chosen & small), (full, chosen & ~small)]
         self.widths = [widths for widths, _ in lanes]
-        self.lists = []
+        self.lists: list[pl.Expr] = []
         for widths, rows in lanes:
             word = self._word(widths)
             word = pl.when(rows).then(word) if most and not self.lists else word.filter(rows)
@@ -125,8 +125,8 @@ class Packed:
         return word
 
     def codes(self, lists: Sequence[pl.Series], group: str) -> list[pl.DataFrame]:
-        """For each list that has rows, the fields' codes, and each row's group by its index."""
-        parts = []
+        """Frames of the fields' codes, with the index of each row's group in the column `group`."""
+        parts: list[pl.DataFrame] = []
         for widths, column in zip(self.widths, lists, strict=True):
             words = column.explode(empty_as_null=False, keep_nulls=False)
             starts = accumulate(widths, initial=0)

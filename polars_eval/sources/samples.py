@@ -19,11 +19,15 @@ class LabelSamples:
     def __init__(self, plan: Plan, key: str) -> None:
         rows, self.key = plan.rows, key
         values, dtype = rows.label(key), rows.columns[key][1]
+        # Making the positive label a Categorical would add it to the user's categories.
+        shown = pl.String() if isinstance(dtype, pl.Categorical) else dtype
         self.positive, zero = (
-            labels.in_dtype(pl.Series([label]), dtype) for label in (plan.positives[key], 0)
+            labels.in_dtype(pl.Series([label]), shown) for label in (plan.positives[key], 0)
         )
         others = rows.active & ~plan.flags[key]
-        self.aggregates, self.negatives = [], []
+        self.aggregates: list[pl.Expr] = []
+        self.negatives: list[pl.Expr] = []
+        """Each reads one label that is not the positive one from the aggregates, or null."""
         if not zero.has_nulls():
             is_zero = labels.is_positive(values, dtype, 0)
             zeros = count_true(others & is_zero)
@@ -33,7 +37,7 @@ class LabelSamples:
         order = pl.when(others).then(_orderable(values, dtype))
         for end, sample in ("last", values.max_by(order)), ("first", values.min_by(order)):
             self.aggregates.append(sample.alias(f"{key} {end}"))
-            self.negatives.append(pl.col(f"{key} {end}"))
+            self.negatives.append(pl.col(f"{key} {end}").cast(shown))
 
 
 def _orderable(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
