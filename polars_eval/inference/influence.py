@@ -11,7 +11,8 @@ import numpy as np
 import polars as pl
 
 from polars_eval.kernel.arrays import Array, effective_size, fold_runs, group_of, ratio, sum_by
-from polars_eval.kernel.sorting import SortInput, one_block
+from polars_eval.kernel.sorting import SortInput, sorted_blocks
+from polars_eval.kernel.threads import in_threads
 from polars_eval.reduction import cells
 from polars_eval.state import columns
 from polars_eval.state.base import State
@@ -63,12 +64,15 @@ class Clusters:
     """The records of each cluster in each segment. A cluster's part of a segment is a unit."""
 
     def __init__(self, size: int, segment: Array, cluster: Array) -> None:
-        block = one_block(SortInput(size, segment, cluster, np.zeros(len(cluster), bool)))
-        self.size, self.order, self.starts = size, block.row, block.tie_bounds
-        self.bounds = np.zeros(size + 1, np.int64)
-        ends = np.searchsorted(self.starts, block.segment_bounds)
-        self.bounds[block.segments.start : block.segments.stop + 1] = ends
-        self.bounds[block.segments.stop :] = ends[-1]
+        rows = SortInput(size, segment, cluster, np.zeros(len(cluster), bool))
+        blocks = list(sorted_blocks(rows)) if len(cluster) else []
+        self._blocks = list(in_threads(lambda block: (block.row, block.tie_bounds[:-1]), blocks))
+        units = np.zeros(size, np.int64)
+        for block in blocks:
+            units[block.segments] += np.diff(
+                np.searchsorted(block.tie_bounds, block.segment_bounds)
+            )
+        self.bounds = np.concatenate([[0], np.cumsum(units)])
 
     @property
     def segment(self) -> Array:
@@ -76,12 +80,12 @@ class Clusters:
 
     def totals(self, values: Array) -> Array:
         """The sum over each unit."""
-        in_order = values.take(self.order)
-        return (
-            np.add.reduceat(in_order, self.starts[:-1], dtype=np.float64)
-            if len(values)
-            else 1.0 * values
-        )
+
+        def of_block(block: tuple[Array, Array]) -> Array:
+            row, starts = block
+            return np.add.reduceat(values.take(row).astype(np.float64, copy=False), starts)
+
+        return np.concatenate([np.empty(0), *in_threads(of_block, self._blocks)])
 
     def per_segment(self, values: Array) -> Array:
         return fold_runs(np.add, values, self.bounds)

@@ -119,22 +119,32 @@ class Ranking:
 
     def rivals_above(self) -> Array:
         """For each row, the other class's weight above it in its segment; ties count half."""
-        block = self._whole()
+        found = np.empty(len(self.rows.score))
+        segment, carried = -1, np.zeros(2)
+        blocks = self._blocks() if len(found) else ()
+        for block, row, rivals, ends in in_threads(self._rivals_in, blocks):
+            if block.segments.start == segment:  # The segment began in an earlier block.
+                first = slice(0, block.segment_bounds[1])
+                rivals[first] += np.where(block.positive[first], *carried)
+                ends += carried * (len(block.segment_bounds) == 2)
+            found[row] = rivals
+            segment, carried = block.segments.stop - 1, ends
+        return found
+
+    def _rivals_in(self, block: Block) -> tuple[Block, Array, Array, Array]:
+        """The block, its rows, the rivals above each, and its last segment's weight by class."""
         row, ties = block.row, block.tie_bounds
         bounds = np.searchsorted(ties, block.segment_bounds)
-        weight = (
-            np.ones(len(row), np.int64) if self.weight is None else self.weight.take(row, axis=-1)
-        )
-
-        def above(own: Array) -> Array:
-            level = own if block.tied is None else fold_runs(np.add, own, ties)
-            halfway = running_sum(level, bounds) - level / 2
-            return halfway if block.tied is None else np.repeat(halfway, np.diff(ties), axis=-1)
-
+        weight = np.ones(len(row), np.int64) if self.weight is None else self.weight.take(row)
         positive = weight * block.positive
-        in_row_order = np.empty(weight.shape)
-        in_row_order[..., row] = np.where(block.positive, above(weight - positive), above(positive))
-        return in_row_order
+        above, ends = [], []
+        for own in weight - positive, positive:
+            level = own if block.tied is None else np.add.reduceat(own, ties[:-1])
+            through = running_sum(level, bounds)
+            halfway = through - level / 2
+            above.append(halfway if block.tied is None else np.repeat(halfway, np.diff(ties)))
+            ends.append(through[-1])
+        return block, row, np.where(block.positive, *above), np.array(ends, np.float64)
 
 
 class SortedRows:

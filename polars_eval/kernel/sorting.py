@@ -158,12 +158,14 @@ class Packing:
             at = np.flatnonzero(collides)
             score = self.rows.score.take(self.row(keys[at]))
             same_run = tied[at[:-1]]
-            if (same_run & (score[1:] != score[:-1])).any():
-                by_score = np.argsort(score)[::-1]
+            if len(unequal := np.flatnonzero(same_run & (score[1:] != score[:-1]))):
                 run = np.concatenate([[0], np.cumsum(~same_run)])
-                by_run = np.sort(run[by_score] << 32 | np.arange(len(at))) & 0xFFFFFFFF
-                order = by_score[by_run]
-                keys[at], score = keys[at[order]], score[order]
+                is_mixed = np.zeros(run[-1] + 1, bool)
+                is_mixed[run[unequal]] = True
+                mixed = np.flatnonzero(is_mixed.take(run))
+                by_score = mixed[np.argsort(score[mixed])[::-1]]
+                order = by_score[np.sort(run[by_score] << 32 | np.arange(len(mixed))) & 0xFFFFFFFF]
+                keys[at[mixed]], score[mixed] = keys[at[order]], score[order]
                 tied[at[:-1]] = same_run & (score[1:] == score[:-1])
         return Block(self, keys, tied if tied.any() else None)
 

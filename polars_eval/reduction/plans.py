@@ -174,7 +174,7 @@ class Plan:
             self.guards.append(rows.cluster_guard(pl.col(CLUSTER)))
             # As a float, the kernel can sort it. Two of a billion clusters share 53 bits of hash
             # far too rarely to move a variance.
-            self.kept[CLUSTER] = (pl.col(CLUSTER).hash() // 2048).cast(pl.Float64)
+            self.kept[CLUSTER] = pl.col(CLUSTER).hash().cast(pl.Float64)
         if self.needs.distinct_clusters:
             self.cells.keys[CLUSTER] = pl.col(CLUSTER)
         if self.needs.distinct_rows:
