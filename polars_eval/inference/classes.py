@@ -12,7 +12,7 @@ import numpy as np
 from polars_eval.inference.counts import STEP, score_limits, share_interval
 from polars_eval.inference.estimate import SIDES, Estimate, denominator_of, scale_of, widened
 from polars_eval.inference.influence import Design, Influence, Records
-from polars_eval.inference.ranks import RankModel, ranking_interval
+from polars_eval.inference.ranks import UNSEEN, RankModel, bias_of_maximum, ranking_interval
 from polars_eval.kernel.arrays import Array, effective_size, fold_runs, ratio
 from polars_eval.kernel.threads import interruptible
 from polars_eval.metrics.metric import AverageOfRanks, Metric, OfClasses, OfRanks, Ordinal, Share
@@ -58,10 +58,16 @@ def _slopes(metric: Metric[Any], state: MulticlassState, at: Array) -> Array:
     return np.asarray(np.nan_to_num(found))
 
 
+def _net(first: Array, second: Array) -> Array:
+    """The sum of two slopes, or 0 where they cancel to within the error of measuring them."""
+    total = first + second
+    return np.where(abs(total) <= 1e-6 * abs(first), 0, total)
+
+
 def _cell_slopes(slopes: Array, actual: Array, predicted: Array) -> Array:
     """A miss is both its own class's fn and another class's fp. The arguments are units."""
     tp, fn, fp = slopes
-    return np.asarray(np.where(actual == predicted, tp[actual], fn[actual] + fp[predicted]))
+    return np.asarray(np.where(actual == predicted, tp[actual], _net(fn[actual], fp[predicted])))
 
 
 def _units(state: MulticlassState, records: Records) -> list[Array]:
@@ -96,6 +102,17 @@ def with_absent_classes(ends: Array, state: MulticlassState, counted: Array, flo
     return np.asarray(ends * (1 - share) + np.where(SIDES > 0, 1, floor) * share)
 
 
+def freedom_of_macro(state: MulticlassState) -> Array:
+    """Satterthwaite's degrees of freedom for a mean over classes, which the rarest ones decide.
+
+    Only rows on which two models disagree show the variance of their difference, so half count.
+    """
+    own = state.occurring
+    rows = effective_size(own.positives, own.weighed_by(SQUARED_WEIGHT).positives)
+    variance = np.nan_to_num(ratio(1, rows))
+    return ratio(own.over_classes(variance) ** 2, 2 * own.over_classes(variance**3))
+
+
 def of_margins(metric: Metric[Any], form: OfClasses, state: MulticlassState) -> Estimate:
     """The binary method for a formula of counts, on every class's margins."""
     own, squared = state.occurring, state.occurring.weighed_by(SQUARED_WEIGHT)
@@ -112,7 +129,7 @@ def of_margins(metric: Metric[Any], form: OfClasses, state: MulticlassState) -> 
         # The margins share rows, which is one more design effect.
         tp, fn, fp = made_up = np.sqrt(rows) * scale * slopes
         of_cells = squared.weight * _cell_slopes(slopes, own.actual, own.predicted) ** 2
-        joint = own.over_cells(of_cells) + own.over_classes(tp**2 + (fn + fp) ** 2)
+        joint = own.over_cells(of_cells) + own.over_classes(tp**2 + _net(fn, fp) ** 2)
         apart = own.over_classes((squares * slopes**2 + made_up**2).sum(axis=0))
         pull = slopes * np.sqrt(scale * padded)
         length = np.sqrt(own.over_classes((pull**2).sum(axis=0)))
@@ -166,15 +183,38 @@ def _distance_slopes(
     return -ratio(abs(position[actual] - position[predicted]) ** power, expected)
 
 
+def _ordinal_jumps(value: Array, power: int, state: MulticlassState) -> Array:
+    """How far one made-up row would move ordinal kappa down, and how far up.
+
+    The first is a miss from one end of the scale to the other. The second is a hit at one end.
+    """
+    own, weight = state.occurring, UNSEEN * _typical_weight(state)
+    position = 1.0 * state.classes.positions(state.labels)[own.place]
+    ends = [fold_runs(extreme, position, own.bounds) for extreme in (np.minimum, np.maximum)]
+    labels = own.positives + own.tp + own.fp
+    # The mean distance from each end to an actual label, plus that to a predicted label.
+    far = [
+        ratio(own.over_classes(labels * abs(position - end[own.segment]) ** power), state.total)
+        for end in ends
+    ]
+    expected = state.expected_distance(power)
+
+    def with_row(distance: Array | float, to_others: Array) -> Array:
+        by_chance = (expected + weight * to_others) * state.total + weight**2 * distance
+        observed = (1 - value) * expected + weight * distance
+        return 1 - ratio(observed * (state.total + weight), by_chance)
+
+    lower = with_row((ends[1] - ends[0]) ** power, (far[0] + far[1]) / 2)
+    return abs(np.stack([lower, with_row(0, np.maximum(*far))]) - value)
+
+
 def of_ordinal(metric: Metric[Any], form: Ordinal, state: MulticlassState) -> Estimate:
     """The interval of a ranking metric, with a made-up row that is right or far off."""
     own, value = state.occurring, metric.estimate(state)
     slope = _cell_slopes(_slopes(metric, state, _margins(own)), own.actual, own.predicted)
     slope += _distance_slopes(metric, state, own.actual, own.predicted)
     variance = own.over_cells(own.weighed_by(SQUARED_WEIGHT).weight * np.nan_to_num(slope) ** 2)
-    unseen = ratio(_typical_weight(state), state.total + _typical_weight(state))
-    share = (value + 1) / 2
-    jumps = np.stack([share * unseen * form.power, (1 - share) * unseen]) ** 2
+    share, jumps = (value + 1) / 2, (_ordinal_jumps(value, form.power, state) / 2) ** 2
 
     def ends(z: float, design: Design) -> Array:
         return np.asarray(2 * ranking_interval(share, variance / 4, jumps, widened(z, design)) - 1)
@@ -196,7 +236,7 @@ def of_ranks(metric: Metric[Any], form: AverageOfRanks, state: MulticlassState) 
     assert isinstance(ranks, OfRanks)
     segment, size = state.row_segments, state.size
     slope, jumps, own_class = np.zeros(len(segment)), np.zeros((2, size)), np.zeros(len(segment))
-    total, value, bias = np.zeros((3, size))
+    (total, value), bias = np.zeros((2, size)), np.zeros((2, size))
     for _, _, task in state.binary_tasks():
         if not task.positives.any():
             continue
@@ -208,10 +248,11 @@ def of_ranks(metric: Metric[Any], form: AverageOfRanks, state: MulticlassState) 
         total, value = total + say, value + say * np.nan_to_num(model.value)
         jumps += (own**2).sum(axis=1)
         if ranks.bias == "small classes":
-            bias += own[0, 1] / 3
+            bias[0] += own[0, 1] / 3
         elif ranks.bias == "maximum":
             rarer = denominator_of(form.binary, task).size
-            bias += say * np.nan_to_num(rarer ** (-2 / 3) / 2, posinf=0)
+            error = np.sqrt(ratio(model.value * (1 - model.value), rarer))
+            bias += say * np.nan_to_num(error * bias_of_maximum(rarer))
     value, jumps = ratio(value, total), ratio(jumps, total**2)
     if form.by_support:  # A row also adds to the say of its own class.
         slope += np.nan_to_num(own_class - value[segment])
@@ -220,8 +261,8 @@ def of_ranks(metric: Metric[Any], form: AverageOfRanks, state: MulticlassState) 
 
     def ends(z: float, design: Design) -> Array:
         found = ranking_interval(value, variance, jumps, widened(z, design))
-        found[0] -= ratio(bias, total)  # Unlike noise, it does not average out over the classes.
-        found = found.clip(0, 1)
+        # Unlike noise, the classes' biases do not average out.
+        found = (found - ratio(bias, total)).clip(0, 1)
         return found if form.by_support else with_absent_classes(found, state, total, 0)
 
     return Estimate(metric, state, value, ends, lambda _: influence, variance, ranks.link)

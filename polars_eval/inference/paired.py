@@ -6,15 +6,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polars_eval.inference import counts, sums
+from polars_eval.inference import classes, counts, sums
 from polars_eval.inference.estimate import SIDES, Z95, Estimate, student
 from polars_eval.inference.influence import Design, Influence
 from polars_eval.inference.intervals import Confidence, estimate
+from polars_eval.inference.ranks import RankModel
 from polars_eval.kernel.arrays import Array, effective_size, ratio, sum_by
-from polars_eval.metrics.metric import LossRatio, Mean, Median, Metric, OfRanks, Share, linked
+from polars_eval.metrics.metric import (
+    LossRatio,
+    Mean,
+    Median,
+    Metric,
+    OfClasses,
+    OfRanks,
+    Share,
+    linked,
+)
 from polars_eval.state.base import State
 from polars_eval.state.binary import BinaryState
 from polars_eval.state.columns import ACTUAL, SQUARED_WEIGHT, change_total
+from polars_eval.state.multiclass import MulticlassState
 from polars_eval.state.needs import Needs
 
 FEWEST = 5
@@ -62,41 +73,48 @@ def test(metric: Metric[Any], before: State, after: State, alike: Array, z: floa
     old, new = estimate(metric, before), estimate(metric, after)
     form, difference = metric.form, np.where(alike, 0, new.value - old.value)
     size = np.minimum(old.denominator.size, new.denominator.size)
-    records, design = old.records, Design.independent()
-    classical = records.clusters is None and not before.settings.weighted
-    if (loss := _loss_of(metric)) is not None:
-        first, second = (before.sum(change_total(loss.name, 0, power)) for power in (1, 2))
-        variance = sums.variance_of_mean(before, difference, first, second)
+    plain_rows = old.records.clusters is None and not before.settings.weighted
+    if plain_rows and isinstance(form, Share) and form.paired:
+        found = _mcnemar(difference, _variance(old, new, difference)[0], size, z)
+    elif old.records.clusters is None and isinstance(form, OfRanks) and form.slopes is None:
+        found = _delong(old, new, difference, size, z)
     else:
-        variance = records.by_row(change := _change(old, new))
-        variance = np.where(variance > 1e-16 * records.by_row(old.influence), variance, 0)
-    if records.clusters is not None:
-        change = new.influence - old.influence if loss is not None else change
-        design = records.design(change, variance, old.denominator)
-    if classical and isinstance(form, Share) and form.paired:
-        found = _mcnemar(difference, variance, size, z)
-    else:
-        freedom, variance = np.minimum(design.freedom, size - 1), design.effect * variance
-        if (
-            isinstance(before, BinaryState)
-            and isinstance(after, BinaryState)
-            and metric.needs.only_counts
-        ):
-            variance = variance + np.maximum(
-                *(counts.unseen_disagreement(metric, s) for s in (before, after))
-            )
-        error = sums.standard_error(variance, size)
-        is_auc = isinstance(form, OfRanks) and form.slopes is None
-        if is_auc and records.clusters is None:
-            error, freedom = _delong_error(old, change), np.full(size.shape, np.inf)
-        fewest = np.minimum(size if loss is None else np.inf, records.cluster_count)
-        found = student_test(
-            difference, error, np.where(fewest > FEWEST - 1e-9, freedom, np.nan), z
-        )
-        if not isinstance(form, Mean | LossRatio | Median) and not (is_auc and classical):
+        found = _from_influences(old, new, difference, size, z)
+        if not isinstance(form, Mean | LossRatio | Median):
             found = found.more_cautious(_from_intervals(old, new, difference, z))
     ends = found.ends * _link_slope(old, new, found.ends[1] - found.ends[0])
     return Test(np.stack([ends.min(axis=0), ends.max(axis=0)]), found.p_value)
+
+
+def _variance(old: Estimate, new: Estimate, difference: Array) -> tuple[Array, Design]:
+    """The variance of the difference if rows were independent, and what clusters do to it."""
+    records = old.records
+    if (loss := _loss_of(old.metric)) is not None:
+        first, second = (old.state.sum(change_total(loss.name, 0, power)) for power in (1, 2))
+        variance = sums.variance_of_mean(old.state, difference, first, second)
+        if records.clusters is None:  # The rows have streamed past, so there are no influences.
+            return variance, Design.independent()
+        change = new.influence - old.influence
+    else:
+        variance = records.by_row(change := _change(old, new))
+        variance = np.where(variance > 1e-16 * records.by_row(old.influence), variance, 0)
+    return variance, records.design(change, variance, old.denominator)
+
+
+def _from_influences(
+    old: Estimate, new: Estimate, difference: Array, size: Array, z: float
+) -> Test:
+    """Student's test. For a mean of plain rows, it is the paired t test."""
+    metric, states = old.metric, [s for s in (old.state, new.state) if isinstance(s, BinaryState)]
+    variance, design = _variance(old, new, difference)
+    freedom, variance = np.minimum(design.freedom, size - 1), design.effect * variance
+    if states and metric.needs.only_counts:
+        variance = variance + np.maximum(*(counts.unseen_disagreement(metric, s) for s in states))
+    if isinstance(old.state, MulticlassState) and metric.form == OfClasses(macro=True):
+        freedom = np.minimum(freedom, classes.freedom_of_macro(old.state))
+    fewest = np.minimum(size if _loss_of(metric) is None else np.inf, old.records.cluster_count)
+    freedom = np.where(fewest > FEWEST - 1e-9, freedom, np.nan)
+    return student_test(difference, sums.standard_error(variance, size), freedom, z)
 
 
 def _change(old: Estimate, new: Estimate) -> Influence:
@@ -117,10 +135,13 @@ def _change(old: Estimate, new: Estimate) -> Influence:
     )
 
 
-def _delong_error(old: Estimate, change: Influence) -> Array:
-    """As in DeLong's test, each class's variance has its own degrees of freedom."""
-    state, records = old.state, old.records
+def _delong(old: Estimate, new: Estimate, difference: Array, size: Array, z: float) -> Test:
+    """DeLong's test of two AUCs, in which each class's variance has its own effective size."""
+    state, records, change = old.state, old.records, new.influence - old.influence
+    form = old.metric.form
+    assert isinstance(form, OfRanks)
     assert isinstance(state, BinaryState)
+    assert isinstance(new.state, BinaryState)
     squared = state.weighed_by(SQUARED_WEIGHT)
     squares = change.per_record(records.segment) ** 2 * (
         1 if records.squares is None else records.squares
@@ -132,7 +153,9 @@ def _delong_error(old: Estimate, change: Influence) -> Array:
         np.stack([squared.negatives, squared.positives]),
     )
     error = np.hypot(*sums.standard_error(variances, effective_size(*weights)))
-    return np.where(error > 1e-14, error, 0)
+    unseen = np.maximum(*(RankModel(form, s).unseen_disagreement() for s in (state, new.state)))
+    error = np.sqrt(np.where(error > 1e-14, error, 0) ** 2 + unseen)
+    return student_test(difference, error, np.where(size > FEWEST - 1e-9, np.inf, np.nan), z)
 
 
 def _from_intervals(old: Estimate, new: Estimate, difference: Array, z: float) -> Test:

@@ -24,6 +24,8 @@ from polars_eval.state.columns import SQUARED_WEIGHT
 
 UNSEEN = 0.75
 """The part of a row that each made-up row weighs."""
+SHIFT = 1 / 3
+"""How far apart two models rank a made-up row: the mean distance between two random ranks."""
 
 
 def _sum(name: str, term: Callable[[RocSteps], Array]) -> Statistic:
@@ -83,6 +85,14 @@ def ranking_interval(value: Array, variance: Array, jumps: Array, z: Array) -> A
     return wilson(value, z**2 * (variance + jumps) / (centre * (1 - centre)))
 
 
+def bias_of_maximum(size: Array) -> Array:
+    """By how many standard errors to lower each end of the interval of `ks`.
+
+    Noise raises a maximum over thresholds by some size^(-1/6) of them, and at most twice that.
+    """
+    return np.asarray(np.array([[2], [1]]) * size ** (-1 / 6))
+
+
 class RankModel:
     """A ranking metric of one binary task, on its scale from 0 to 1."""
 
@@ -121,22 +131,33 @@ class RankModel:
             variance += ratio(ratio(np.where(spread > 1e-13 * raw, spread, 0), weight), weight)
         return variance
 
+    def _made_up_weights(self) -> Array:
+        """The weights of a low negative, a high negative, a low positive and a high positive."""
+        if not self.state.settings.weighted:
+            return np.full((4, self.state.size), UNSEEN)
+        fp, tp, fp_squares, tp_squares = map(self.state.statistic, MEDIAN_CUT)
+        cells = np.stack([self.negatives - fp, fp, self.positives - tp, tp])
+        others = self.squared.negatives - fp_squares, self.squared.positives - tp_squares
+        squares = np.stack([others[0], fp_squares, others[1], tp_squares])
+        of_class = np.stack([self.negatives, self.positives]).repeat(2, axis=0)
+        filled = (cells > 1e-9 * of_class) & (squares > 0)  # The rest is a subtraction's rounding.
+        return UNSEEN * unseen_weights(cells * filled, squares * filled)
+
+    def unseen_disagreement(self) -> Array:
+        """The variance from one heavy row of each class that only one of two models ranks high.
+
+        It is near zero unless the weights within a class follow the score.
+        """
+        tn, fp, fn, tp = self._made_up_weights()
+        shares = ratio(tn - fp, self.negatives + tn + fp), ratio(fn - tp, self.positives + fn + tp)
+        return np.asarray((shares[0] ** 2 + shares[1] ** 2) * SHIFT**2)
+
     def jumps(self) -> Array:
         """What each made-up row would change, by side: a positive, then a negative.
 
         For the low end, the positive is at the bottom of the ranking and the negative at the top.
         """
-        unseen = np.ones((4, self.state.size))
-        if self.state.settings.weighted:
-            fp, tp, fp_squares, tp_squares = map(self.state.statistic, MEDIAN_CUT)
-            cells = np.stack([self.negatives - fp, fp, self.positives - tp, tp])
-            others = self.squared.negatives - fp_squares, self.squared.positives - tp_squares
-            squares = np.stack([others[0], fp_squares, others[1], tp_squares])
-            filled = (cells > 1e-9 * cells.reshape(2, 2, -1).sum(axis=1).repeat(2, axis=0)) & (
-                squares > 0
-            )
-            unseen = unseen_weights(cells * filled, squares * filled)
-        tn, fp, fn, tp = UNSEEN * unseen
+        tn, fp, fn, tp = self._made_up_weights()
         value, p, n = self.value, self.positives, self.negatives
         top = value * fp / (n + fp)
         if self.form.with_top_negative is not None:
@@ -150,9 +171,9 @@ def estimate(metric: Metric[Any], form: OfRanks, state: BinaryState) -> Estimate
 
     def ends(z: float, design: Design) -> Array:
         reach = widened(z, design)
-        if form.bias == "maximum":  # A maximum lies about size^(-1/6) standard errors too high.
-            shift = denominator_of(metric, state).size ** (-1 / 6)
-            reach = np.maximum(reach + np.array([[2], [-1]]) * shift, 0)
+        if form.bias == "maximum":
+            shift = bias_of_maximum(denominator_of(metric, state).size)
+            reach = np.maximum(reach - SIDES * shift, 0)
         if found.variance is None:
             found.variance = found.records.by_row(found.influence)
         return ranking_interval(
