@@ -104,6 +104,8 @@ class Rests:
             1 if self.metric.direction == "higher" else -1
         )
         bounded = estimated.span is not None or self.metric.is_total
+        if design is not None:
+            worse = np.where(np.isnan(design.effect[:size]), np.nan, worse)
         found[tried] = worse * abs(two_groups(own, rest, bounded))
         return found
 
@@ -147,7 +149,10 @@ class _ClusterSums:
         self.by_row = [records.by_row(records.single(1.0 * values)) for values in (slope, member)]
 
     def design(self, place: Array, count: int) -> Design:
-        """Each candidate has its own design effect, and each rest that of the whole data."""
+        """Each candidate has its own design effect, and each rest that of the whole data.
+
+        A candidate of one cluster gets NaN, as nothing shows how its clusters vary.
+        """
         own, inside = place[self.segment], place >= 0
         clusters = Clusters(count, own[own >= 0], self.cluster[own >= 0])
         influence, weight = (clusters.totals(values[own >= 0]) for values in self.by_unit)
@@ -159,5 +164,6 @@ class _ClusterSums:
             effective_size(total, clusters.per_segment(weight**2)),
             effective_size(total, squares),
         )
+        effect = np.where(np.diff(clusters.bounds) > 1, effect, np.nan)
         rests = (np.full(count, values[0]) for values in self.of_whole)
         return Design(*(np.append(*pair) for pair in zip((effect, freedom), rests, strict=True)))

@@ -11,6 +11,7 @@ import polars as pl
 from polars_eval.errors import EvalError
 from polars_eval.inference import unpaired
 from polars_eval.inference.estimate import denominator_of, rows_in
+from polars_eval.inference.influence import Records
 from polars_eval.inference.intervals import Confidence, estimate
 from polars_eval.inference.unpaired import Groups
 from polars_eval.inputs import arguments
@@ -64,7 +65,9 @@ class Gaps(Question):
         return row
 
     def _all_equal(self, metric: Metric[Any], state: State, used: Array) -> float:
-        if isinstance(metric.form, NoInterval):
+        """A segment of one cluster is left out, as nothing shows how its clusters vary."""
+        used = used[Records.of(state, False).cluster_count[used] > 1]
+        if isinstance(metric.form, NoInterval) or len(used) < 2:
             return np.nan
         if metric.form is not None:
             found = estimate(metric, state)
