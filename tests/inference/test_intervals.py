@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 from scipy.special import expit, softmax
 from sklearn import metrics as sk
+from statsmodels.regression.linear_model import WLS
 from statsmodels.stats.proportion import proportion_confint
 
 import polars_eval as pe
@@ -37,18 +38,35 @@ def of_counts(tp, fp, fn, tn):
 
 
 @needs_data
-def test_delong_matches_proc():
+def test_auc_approaches_procs_delong_interval_as_the_rarer_class_grows():
     expected = records("auc_ci_low", "auc_ci_high")
     assert len(expected) == 20
     for r in expected:
         log = pl.read_parquet(DATA / f"{r['data']}.parquet")
+        log = log.filter(pl.col(r["by"]) == r["group"]) if r["by"] else log
         score = pl.col(r["estimate"]).cast(pl.String).cast(pl.Float64)
-        task = log.eval.binary(r["truth"], score=score, positive=r["positive"])
-        found = task.metrics("roc_auc", "gini", by=r["by"], ci=r["conf_level"])
-        found = found.filter(pl.col(r["by"]) == r["group"]) if r["by"] else found
-        end = r["metric"].removeprefix("auc_ci")
-        assert found[f"roc_auc{end}"].item() == pytest.approx(r["value"], rel=1e-10)
-        assert found[f"gini{end}"].item() == pytest.approx(2 * r["value"] - 1, rel=1e-9)
+        positives = (log[r["truth"]] == r["positive"]).sum()
+        rarer, end = min(positives, log.height - positives), r["metric"].removeprefix("auc_ci")
+        if r["value"] == 1:  # pROC has clipped this end, so it shows no standard error.
+            continue
+        # Ten thousand copies of each row divide DeLong's standard error by 100, apart from his
+        # n - 1 in place of n.
+        task = log.eval.binary(r["truth"], score=score, positive=r["positive"], count=pl.lit(10**4))
+        found = task.metrics("roc_auc", "gini", ci=r["conf_level"]).row(0, named=True)
+        reach = 100 * (found[f"roc_auc{end}"] - found["roc_auc"])
+        assert reach == pytest.approx(r["value"] - found["roc_auc"], rel=0.005 + 0.6 / rarer)
+        assert found[f"gini{end}"] == pytest.approx(2 * found[f"roc_auc{end}"] - 1)
+
+
+def test_a_large_sample_has_delongs_interval():
+    log = generate("binary", 50_000).with_columns(pl.col("s").round(2))
+    y, s = log["y"].to_numpy() == 1, log["s"].to_numpy()
+    ranks = stats.rankdata(s)
+    placements = [(ranks[own] - stats.rankdata(s[own])) / (~own).sum() for own in (y, ~y)]
+    error = np.hypot(*map(stats.sem, placements))
+    expected = stats.norm.interval(0.95, sk.roc_auc_score(y, s), error)
+    found = task("binary", log).metrics("roc_auc", ci=0.95)
+    assert ends(found, "roc_auc") == pytest.approx(expected, abs=0.02 * error)
 
 
 @needs_data
@@ -89,20 +107,36 @@ def test_small_and_pre_aggregated_samples():
     assert ends(found, "recall") == pytest.approx((0.2660, 0.4182), abs=1e-4)
 
 
-def test_weights_use_the_effective_size_of_the_denominator():
-    log = pl.DataFrame({"y": [1, 1, 1, 0], "p": [1, 0, 1, 0], "w": [1.0, 2.0, 3.0, 100.0]})
+def test_weights_that_are_equal_within_each_class_leave_recall_with_wilsons_interval():
+    log = pl.DataFrame({"y": [1, 1, 1, 0, 0], "p": [1, 0, 1, 0, 1], "w": [2.0] * 3 + [100.0] * 2})
     found = log.eval.binary("y", "p", weight="w").metrics("recall", ci=0.95)
-    size = 6**2 / 14
-    assert ends(found, "recall") == pytest.approx(
-        proportion_confint(size * 4 / 6, size, 0.05, "wilson")
+    assert ends(found, "recall") == pytest.approx(proportion_confint(2, 3, 0.05, "wilson"))
+
+
+def test_a_large_weighted_sample_has_the_sandwich_interval():
+    """The weights follow the outcome, so the effective size (Σw)²/Σw² would be wrong here."""
+    log = generate("binary", 50_000).with_columns(w=pl.col("w") * (10 - 9 * pl.col("y")))
+    flagged = log.filter(pl.col("s") >= 0.5)
+    fit = WLS(flagged["y"].to_numpy(), np.ones(flagged.height), flagged["w"].to_numpy()).fit(
+        cov_type="HC0"
     )
+    found = task("binary", log, weight="w").metrics("precision", ci=0.95)
+    assert ends(found, "precision") == pytest.approx(fit.conf_int()[0], abs=0.04 * fit.bse[0])
 
 
-@pytest.mark.parametrize(("scores", "hits"), [(range(8), 3), (range(8, 0, -1), 0), ([1] * 8, 1.5)])
-def test_an_auc_with_no_spread_gets_wilson_on_the_rarer_class(scores, hits):
+@pytest.mark.parametrize(("scores", "hits"), [(range(8), 3), (range(8, 0, -1), 0)])
+def test_a_perfect_ranking_is_about_as_certain_as_wilson_on_the_rarer_class(scores, hits):
     log = pl.DataFrame({"y": [0] * 5 + [1] * 3, "s": scores})
     found = log.eval.binary("y", score="s").metrics("roc_auc", ci=0.95)
-    assert ends(found, "roc_auc") == pytest.approx(proportion_confint(hits, 3, 0.05, "wilson"))
+    expected = proportion_confint(hits, 3, 0.05, "wilson")
+    assert ends(found, "roc_auc") == pytest.approx(expected, abs=0.02)
+
+
+def test_a_few_tied_scores_leave_auc_uncertain_on_both_sides():
+    log = pl.DataFrame({"y": [0] * 5 + [1] * 3, "s": 1})
+    low, high = ends(log.eval.binary("y", score="s").metrics("roc_auc", ci=0.95), "roc_auc")
+    assert low == pytest.approx(1 - high)
+    assert low < 3 / 8  # One more positive, below all the rest, would give this AUC.
 
 
 def generate(kind, rows, segments=1, seed=0):
@@ -166,6 +200,8 @@ def test_the_median_interval_covers_by_the_binomial_law():
 )
 def test_large_samples_agree_with_scipys_bootstrap(kind, name, measure):
     log = generate(kind, 3000)
+    if kind == "regression":  # Errors with a heavy tail would get an allowance for it.
+        log = log.with_columns(s=pl.col("y") + np.random.default_rng(1).normal(0, 2, log.height))
     columns = log["y"].to_numpy(), log["s"].to_numpy()
     options = {"paired": True, "n_resamples": 1000, "method": "percentile", "random_state": 0}
     low, high = stats.bootstrap(columns, measure, **options).confidence_interval
@@ -174,26 +210,36 @@ def test_large_samples_agree_with_scipys_bootstrap(kind, name, measure):
         assert found == pytest.approx((low, high), abs=0.12 * (high - low))
 
 
-def test_the_delta_method_matches_the_variance_of_mean_recall():
-    log = generate("multiclass", 3000)
+def test_heavy_errors_raise_only_the_upper_end_beyond_scipys_bootstrap():
+    log = generate("regression", 3000)
+    squares = (log["s"] - log["y"]).to_numpy() ** 2
+    options = {"n_resamples": 1000, "method": "percentile", "random_state": 0}
+    low, high = stats.bootstrap([squares], np.mean, **options).confidence_interval
+    found = ends(task("regression", log).metrics("mse", ci=0.95), "mse")
+    assert found[0] == pytest.approx(low, abs=0.12 * (high - low))
+    assert high < found[1] < high + (high - low) / 4
+
+
+def test_a_large_sample_has_the_binomial_variance_of_mean_recall():
+    log = generate("multiclass", 30_000)
     matrix = sk.confusion_matrix(log["y"], log["s"].arr.arg_max())
     recall = matrix.diagonal() / matrix.sum(axis=1)
     error = np.sqrt(np.sum(recall * (1 - recall) / matrix.sum(axis=1))) / 3
     found = task("multiclass", log).metrics("recall_macro", ci=0.95)
     assert ends(found, "recall_macro") == pytest.approx(
-        stats.norm.interval(0.95, recall.mean(), error)
+        stats.norm.interval(0.95, recall.mean(), error), abs=0.02 * error
     )
 
 
-def test_pooling_scores_keeps_the_top_of_a_ranking_with_rare_positives():
+def test_the_bootstrap_adds_little_to_ranking_intervals_with_rare_positives():
     random = np.random.default_rng(0)
     y = np.arange(8000) < 80
     rare = pl.DataFrame({"y": y, "s": random.normal(3.0 * y)}).eval.binary("y", score="s")
     names = ["average_precision", "ks", "partial_auc_0.01"]
-    pooled, full = (rare.metrics(names, ci=ci) for ci in (0.95, pe.Bootstrap()))
+    closed, full = (rare.metrics(names, ci=ci) for ci in (0.95, pe.Bootstrap()))
     for name in names:
         low, high = ends(full, name)
-        assert ends(pooled, name) == pytest.approx((low, high), abs=0.1 * (high - low))
+        assert ends(closed, name) == pytest.approx((low, high), abs=0.1 * (high - low))
 
 
 CIS = {
@@ -260,7 +306,7 @@ def test_count_equals_repeated_rows_and_zero_weight_equals_none(kind, ci):
     ("kind", "names"),
     [("binary", ["ks", "average_precision"]), ("multiclass", ["f1_macro", "mcc"])],
 )
-def test_the_laws_hold_where_large_segments_take_a_shortcut(kind, names):
+def test_the_laws_hold_for_a_small_segment_beside_a_large_one(kind, names):
     log = pl.concat([generate(kind, 30), generate(kind, 4000).with_columns(pl.col("g") + 1)])
     found = task(kind, log, weight="w", count="k").metrics(names, by="g", ci=0.95)
     repeated = log[np.repeat(np.arange(log.height), log["k"])].reverse()
@@ -310,7 +356,7 @@ def test_one_vs_all_has_each_class_binary_interval():
 
 
 @pytest.mark.parametrize("rows", [60, 3000])
-def test_one_vs_all_resamples_like_the_binary_task(rows):
+def test_one_vs_all_has_the_binary_interval_of_mcc(rows):
     log = pl.concat(
         [generate("multiclass", rows), generate("multiclass", 9).with_columns(pl.col("g") + 1)]
     )
@@ -318,7 +364,7 @@ def test_one_vs_all_resamples_like_the_binary_task(rows):
     binary = log.filter(g=0).eval.binary(pl.col("y") == 2, pl.col("s").arr.arg_max() == 2)
     low, high = ends(binary.metrics("mcc", ci=0.95), "mcc")
     found = found.filter(g=0, class_label=2)
-    assert ends(found, "mcc") == pytest.approx((low, high), abs=0.12 * (high - low))
+    assert ends(found, "mcc") == pytest.approx((low, high))
 
 
 def test_copies_within_a_cluster_add_no_certainty():
@@ -340,10 +386,12 @@ def test_a_formula_gets_an_interval_and_the_seed_decides_it():
     profit = (50 * pl.col("tp") - 5 * pl.col("fp")).alias("profit")
     counted = of_counts(490, 60, 960, 8490)
     error = np.sqrt(50**2 * 490 + 5**2 * 60 - 24200**2 / 10_000)
-    one, same, other = (
-        ends(counted.metrics(profit, ci=pe.Bootstrap(seed=seed)), "profit") for seed in (1, 1, 2)
+    closed, one, same, other = (
+        ends(counted.metrics(profit, ci=ci), "profit")
+        for ci in (0.95, *(pe.Bootstrap(resamples=10_000, seed=seed) for seed in (1, 1, 2)))
     )
-    assert one == pytest.approx(stats.norm.interval(0.95, 24200, error), abs=0.3 * error)
+    for found in closed, one:
+        assert found == pytest.approx(stats.norm.interval(0.95, 24200, error), abs=0.15 * error)
     assert one == same != other
 
 

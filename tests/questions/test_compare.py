@@ -284,3 +284,10 @@ def test_the_interval_of_a_mean_loss_follows_its_link(monkeypatch, link, new):
     a, b = old.mean(), new.mean() + 1e-8  # a step, for where the two means are equal
     ends = np.array(stats.ttest_rel(new, old).confidence_interval()) * (link(b) - link(a)) / (b - a)
     assert found.select("low", "high").row(0) == pytest.approx(sorted(ends), rel=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "name"), [("binary", "ece"), ("regression", "max_error")])
+def test_a_metric_with_no_test_has_a_null_verdict(kind, name):
+    found = task(kind, generate(kind)).compare("new", name)
+    assert found["difference"].item() != 0
+    assert found["low", "high", "p_value", "p_adjusted", "verdict"].row(0) == (None,) * 5

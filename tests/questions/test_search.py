@@ -8,7 +8,7 @@ import pytest
 from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 from scipy import stats
-from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.meta_analysis import combine_effects
 
 import polars_eval as pe
 
@@ -61,7 +61,8 @@ def test_the_planted_segment_ranks_first_with_its_own_values(name, weight):
         "p_value",
         "p_adjusted",
     ]
-    assert (found.height, found["age"].dtype) == (3, pl.Int8)
+    assert found["age"].dtype == pl.Int8
+    assert (found["p_adjusted"] <= 0.05).to_list() == [True, False]
     first = found.row(0)
     assert first[:5] == ("basic", "north", None, ["plan", "region"], "plan=basic & region=north")
     inside = (pl.col("plan") == "basic") & pl.col("region").eq_missing("north")
@@ -71,33 +72,35 @@ def test_the_planted_segment_ranks_first_with_its_own_values(name, weight):
 
 
 @pytest.mark.parametrize(("depth", "min_n"), [(1, 30), (2, 140), (3, 50)])
-def test_every_segment_is_tried_and_tested_like_scipys_g_test(depth, min_n):
-    positives, tested = LOG.filter("y"), {}
-    for subset in (s for size in range(1, depth + 1) for s in combinations(COLUMNS, size)):
-        for *key, hits, n in positives.group_by(subset).agg(pl.sum("p"), pl.len()).rows():
-            others, m = positives["p"].sum() - hits, positives.height - n
-            table = [[hits, n - hits], [others, m - others]]
-            both = stats.chi2_contingency(table, False, "log-likelihood").pvalue
-            if n >= min_n:
-                tested[subset, tuple(key)] = both / 2 if hits / n < others / m else 1 - both / 2
-    adjusted = multipletests(list(tested.values()), method="holm")[1]
-    expected = {s: (p, q) for (s, p), q in zip(tested.items(), adjusted, strict=True) if p < 0.5}
+def test_each_row_is_the_worst_of_what_is_left_by_scipys_tests(depth, min_n):
+    """The more cautious of Pearson's test and the G test stands, with Bonferroni's adjustment."""
+    left = LOG.filter("y")
     found = binary(LOG).worst_segments(COLUMNS, "recall", depth=depth, min_n=min_n, top=999)
-    assert found.height == len(expected)
-    assert found["p_value"].round(12).is_sorted()
     for row in found.rows(named=True):
-        segment = tuple(row["fixed"]), tuple(row[name] for name in row["fixed"])
-        assert (row["p_value"], row["p_adjusted"]) == pytest.approx(expected[segment])
+        tested = {}
+        for subset in (s for size in range(1, depth + 1) for s in combinations(COLUMNS, size)):
+            for *key, hits, n in left.group_by(subset).agg(pl.sum("p"), pl.len()).rows():
+                others, m = left["p"].sum() - hits, left.height - n
+                if n >= min_n and m:
+                    table = [[hits, n - hits], [others, m - others]]
+                    both = max(stats.chi2_contingency(table, False, k).pvalue for k in (0, 1))
+                    tested[subset, tuple(key)] = both / 2 if hits / n < others / m else 1
+        least, fixed = min(tested.values()), {name: row[name] for name in row["fixed"]}
+        assert tested[tuple(fixed), tuple(fixed.values())] == pytest.approx(least, abs=0)
+        expected = least, min(least * len(tested), 1)
+        assert (row["p_value"], row["p_adjusted"]) == pytest.approx(expected, rel=1e-6, abs=0)
+        left = left.remove(pl.col(name).eq_missing(value) for name, value in fixed.items())
+    assert found.height > 1
+    assert found["p_adjusted"][:-1].max() <= 0.05
 
 
-def test_a_mean_loss_gets_welchs_statistic():
-    errors = LOG.select(
-        north=pl.col("region").eq_missing("north"), error=pl.col("forecast") - pl.col("spend")
-    )
-    own, rest = (errors.filter(north=north)["error"].abs() for north in (True, False))
-    statistic = stats.ttest_ind(own, rest, equal_var=False).statistic
-    found = regression(LOG).worst_segments("region", "mae")["p_value"].item()
-    assert found == pytest.approx(stats.t.sf(statistic, len(own) - 1), rel=1e-6, abs=0)
+def test_a_mean_loss_in_a_large_sample_gets_welchs_statistic():
+    random, north = np.random.default_rng(0), np.arange(200_000) % 2 == 0
+    errors = random.normal(size=len(north)) * (1 + 0.01 * north)
+    log = pl.DataFrame({"north": north, "spend": 0, "forecast": errors})
+    expected = stats.ttest_ind(abs(errors[north]), abs(errors[~north]), equal_var=False).statistic
+    found = regression(log).worst_segments("north", "mae")["p_value"].item()
+    assert stats.norm.isf(found) == pytest.approx(expected, rel=0.005)
 
 
 def test_six_columns_are_scanned_once():
@@ -144,7 +147,6 @@ def test_nothing_to_find():
 @pytest.mark.parametrize(
     ("columns", "name", "options", "named"),
     [
-        (COLUMNS, "mcc", {}, "proportion"),
         (COLUMNS, "selection_rate", {}, "direction"),
         (COLUMNS, "recall", {"depth": 0}, "depth"),
         (COLUMNS, "recall", {"top": 0}, "top"),
@@ -174,11 +176,13 @@ def test_gaps_of_proportions_match_scipy():
         assert row[7:] == pytest.approx((p_value, 3, 0))
 
 
-def test_gaps_of_means_with_equal_spread_are_the_analysis_of_variance():
-    errors = np.random.default_rng(0).normal(size=40) + np.array([[0], [0.2], [0.5]])
-    log = pl.DataFrame({"g": np.repeat([0, 1, 2], 40), "spend": 0, "forecast": errors.ravel()})
+def test_gaps_of_means_in_large_samples_are_cochrans_q_and_the_analysis_of_variance():
+    errors = np.random.default_rng(0).normal(size=4000) + np.array([[0], [0.02], [0.05]])
+    log = pl.DataFrame({"g": np.repeat([0, 1, 2], 4000), "spend": 0, "forecast": errors.ravel()})
     found = regression(log).gaps("bias", by="g")["p_value"].item()
-    assert found == pytest.approx(stats.f_oneway(*errors).pvalue)
+    cochran = combine_effects(errors.mean(axis=1), stats.sem(errors, axis=1) ** 2)
+    for expected in cochran.test_homogeneity().pvalue, stats.f_oneway(*errors).pvalue:
+        assert found == pytest.approx(expected, rel=0.003)
 
 
 @pytest.mark.parametrize(
