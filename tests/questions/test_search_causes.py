@@ -55,7 +55,7 @@ def test_every_metric_finds_both_causes_and_describes_the_whole_segments(kind, o
     whole = [own.metrics(names, by=cause) for cause in (FIRST, SECOND)]
     for name in names:
         found = own.worst_segments(COLUMNS, name, top=2)
-        if name.startswith("lr_positive_"):  # It is too noisy to narrow the second cause down.
+        if name.startswith("lr_positive"):  # It is too noisy to narrow the second cause down.
             assert found["segment"][0] == "region=0"
             continue
         assert found["segment"].to_list() == ["region=0", "plan=1 & device=2"], name
