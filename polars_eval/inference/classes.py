@@ -20,9 +20,11 @@ from polars_eval.state import columns
 from polars_eval.state.columns import ACTUAL, PREDICTED, SQUARED_WEIGHT
 from polars_eval.state.multiclass import MulticlassState, OneVsAll
 
-NUDGE = 0.1
-"""The part of a row that each class lends to an end of a macro average. Small classes each err
-towards the middle, and unlike their noise, that does not average out."""
+NUDGE = 0.15
+"""The part of a row that is added to each count that moves up for an end of a macro average.
+
+The estimates of small classes are biased, and unlike their noise, that does not average out.
+"""
 VALUES_AT_A_TIME = 1 << 20
 
 
@@ -120,13 +122,14 @@ def of_margins(metric: Metric[Any], form: OfClasses, state: MulticlassState) -> 
     overall = _typical_weight(state)[own.segment]
     of_class = np.where(own.positives > 0, ratio(squared.positives, own.positives), overall)
     scale = scale_of(weight, squares, np.stack([of_class, of_class, overall]))
-    # In other metrics than macro averages, a made-up row in every margin would swamp few rows.
-    rows = 1.0 if form.macro else np.minimum(3 / classes[own.segment], 1)
+    # With many classes, a whole made-up row in every margin would swamp a small sample.
+    rows = np.minimum(3 / classes[own.segment], 1)
 
     def ends(z: float, design: Design) -> Array:
         padded = weight + rows * scale
         slopes = _slopes(metric, state, padded)
-        # The margins share rows, which is one more design effect.
+        # A miss counts in two margins, so they are not independent. The critical value is scaled
+        # by the ratio of the real variance to the one that independent margins would give.
         tp, fn, fp = made_up = np.sqrt(rows) * scale * slopes
         of_cells = squared.weight * _cell_slopes(slopes, own.actual, own.predicted) ** 2
         joint = own.over_cells(of_cells) + own.over_classes(tp**2 + _net(fn, fp) ** 2)
@@ -209,7 +212,7 @@ def _ordinal_jumps(value: Array, power: int, state: MulticlassState) -> Array:
 
 
 def of_ordinal(metric: Metric[Any], form: Ordinal, state: MulticlassState) -> Estimate:
-    """The interval of a ranking metric, with a made-up row that is right or far off."""
+    """Ordinal kappa gets the interval of a ranking metric, after moving it to the unit range."""
     own, value = state.occurring, metric.estimate(state)
     slope = _cell_slopes(_slopes(metric, state, _margins(own)), own.actual, own.predicted)
     slope += _distance_slopes(metric, state, own.actual, own.predicted)

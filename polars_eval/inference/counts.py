@@ -38,7 +38,8 @@ def unseen_weights(weight: Array, squares: Array) -> Array:
     """The weight to expect of one more row in each cell.
 
     Rows may have been sampled by their label, by their score or by both, and the cell itself may
-    have missed its heavy rows. So it is inferred from the other three, as in a table of odds.
+    have missed its heavy rows. So the weight is inferred from the other three cells: it is that of
+    the cell with the same label, times that of the cell with the same prediction, over the third's.
     """
     of_class = ratio(squares[0::2] + squares[1::2], weight[0::2] + weight[1::2])
     overall = ratio(squares.sum(axis=0), weight.sum(axis=0))

@@ -69,7 +69,8 @@ class Estimate:
     span: tuple[float, float] | None = UNIT
     """The range of `value`, if it is bounded on both sides."""
     plain_ends: Callable[[float, Design], Array] | None = None
-    """The interval without any allowance for an unseen tail, which other groups would show."""
+    """The interval without its allowance for an unseen tail. Tests between groups use this one,
+    because the spread pooled over the groups already shows such a tail."""
 
     @cached_property
     def records(self) -> Records:

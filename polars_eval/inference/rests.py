@@ -21,7 +21,7 @@ from polars_eval.state.binary import BinaryState
 from polars_eval.state.columns import ACTIVE, CELLS, CLUSTER, EDGE, SEGMENT
 
 SCORE_BINS = 64
-"""AUC is tested on bins that each hold at most one such part of either class."""
+"""AUC is tested on bins of the score that each hold about 1/64 of either class at most."""
 
 
 def has_finite_sums(state: State) -> Array:

@@ -50,9 +50,9 @@ def _effective_sizes(groups: Groups, bounded: bool) -> tuple[Array, Array, Array
     own = ratio(((end - value) / Z95) ** 2, end * (1 - end) if bounded else 1)
     known = np.isfinite(own) & used
     # A group that has missed its heavy rows looks too certain, so the pooled spread is a floor.
-    # Light rows suggest such a miss, so they count for as little as half.
+    # Light rows suggest such a miss, so they count in proportion to their weight.
     pooled = ratio(np.where(known, own * rows**2, 0).sum(axis=0), (rows * known).sum(axis=0))
-    counted = (weight * ratio(rows.sum(axis=0), weight.sum(axis=0))).clip(rows / 2, rows)
+    counted = np.minimum(weight * ratio(rows.sum(axis=0), weight.sum(axis=0)), rows)
     size = np.where(used, 1 / np.fmax(own, pooled / counted), 0)
     return value, size, ratio((size * value).sum(axis=0), size.sum(axis=0))
 
@@ -72,7 +72,8 @@ def all_equal(groups: Groups, bounded: bool) -> float:
     statistic = size @ (value - centre) ** 2 / spread
     excess = 1.0
     if bounded and size.min() * np.minimum(centre, 1 - centre) < 5:
-        # Small expected counts give the statistic more variance than chi-squared has (Haldane).
+        # Small expected counts give the statistic more variance than chi-squared has. Dividing it
+        # and its degrees of freedom by that excess (Haldane's factor) matches both moments.
         small = ((1 - size / size.sum()) ** 2 / size).sum()
         excess += np.maximum(1 / spread - 6, 0) * small / (2 * freedom)
     return float(chdtrc(freedom / excess, statistic / excess))
