@@ -55,7 +55,7 @@ def false_findings(rates: trials.Rates, runs: int) -> dict[str, str]:
 
 def intervals(name: str, design: Design, effort: float) -> Rows:
     true = trials.truth(design, METRICS[design.kind].split(), POPULATION[design.kind])
-    replicates = round(effort * (1000 if design.kind == "multiclass" else 2000))
+    replicates = round(effort * (1500 if design.kind == "multiclass" else 2000))
     for rows, target in TARGETS.items():
         yield f"{name}, {rows}", marked(trials.coverage(design, true, replicates, rows), *target)
 
@@ -65,6 +65,9 @@ def compare(name: str, design: Design, effort: float) -> Rows:
     for rows in TARGETS:
         rates = trials.compare(design, COMPARED[design.kind].split(), runs, rows)
         yield f"{name}, {rows}", false_findings(rates, runs)
+    if name == "by score":  # Its heavy positives are so rare that they matter most in large logs.
+        rates = trials.compare(design, ["recall", "roc_auc"], runs // 2, 5000)
+        yield f"{name}, 5000", false_findings(rates, runs // 2)
 
 
 def gaps(name: str, design: Design, effort: float) -> Rows:
@@ -91,7 +94,7 @@ def mild(name: str, design: Design, effort: float) -> Rows:
     if name not in ("plain", "weighted"):
         return
     for rows in TARGETS:
-        found = trials.widths(design, METRICS[design.kind].split(), round(effort * 50), rows)
+        found = trials.widths(design, METRICS[design.kind].split(), round(effort * 500), rows)
         yield f"width, {name}, {rows}", {metric: f"{w:.4f}" for metric, w in found.items()}
     if design.kind not in POWERED:
         return

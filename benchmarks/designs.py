@@ -119,6 +119,11 @@ def money(draws: Draws) -> Columns:
     return binary(0.3, 1.5 - 0.3 * size, 1, draws) | {"weight": np.exp(1.5 * size)}
 
 
+def few_errors(draws: Draws) -> Columns:
+    """2% of the predictions are wrong, and the weights vary widely."""
+    return binary(0.3, 2 * ndtri(0.98), ndtri(0.98), draws) | {"weight": np.exp(draws.shared())}
+
+
 def downsampled(draws: Draws) -> Columns:
     """Half of the rows are negatives, and each stands for ten."""
     columns = binary(0.5, 2.486, 1.645, draws)
@@ -143,6 +148,19 @@ def long_tail(shares: np.ndarray, draws: Draws) -> Columns:
     return {"y": y, "a": a, "b": b}
 
 
+def downsampled_tail(draws: Draws) -> Columns:
+    """Five classes, with one row in 20 of the largest kept."""
+    columns = long_tail(0.6 ** np.arange(5), draws)
+    return columns | {"weight": np.where(columns["y"] == 0, 20.0, 1.0)}
+
+
+def revenue(draws: Draws) -> Columns:
+    """A skewed target, whose large values have large errors and large weights."""
+    y = np.exp(2 + 0.7 * draws.noise())
+    a, b = (y * np.exp(0.2 * error) for error in draws.errors())
+    return {"y": y, "a": a, "b": b, "weight": y**0.5}
+
+
 def mild_regression(draws: Draws, rounded: bool = False) -> Columns:
     y = np.exp(2 + 0.4 * draws.noise())
     y = np.ceil(y) if rounded else y
@@ -157,6 +175,30 @@ def heavy(error: Callable[[Draws], np.ndarray], mse: float) -> Design:
 
     exact = {"mse": mse, "r2": 1 - mse / 16, "bias": 0.0, "pearson": (16 / (16 + mse)) ** 0.5}
     return Design("regression", columns, exact=exact)
+
+
+def cards(draws: Draws) -> Columns:
+    """Fraud on 4% of cards, with heavy-tailed scores. One honest payment in eight is labelled."""
+    y, spread = draws.shared() < ndtri(0.04), np.exp(0.4 * draws.shared())
+    signals = [2.5 * y + spread * error for error in draws.errors()]
+    return scored(y, signals, 1.8) | {"chance": np.where(y, 1, 1 / 8)}
+
+
+def ratings(draws: Draws) -> Columns:
+    """Mostly high ratings on five steps, five from each rater. Low ones weigh more."""
+    liking, cuts = draws.noise(), ndtri([0.08, 0.12, 0.22, 0.45])
+    y, centres = np.digitize(liking, cuts), np.array([-1.8, -1.3, -1.0, -0.4, 0.7])
+    guesses = (liking + 0.5 * error for error in draws.errors())
+    a, b = (softmax(-2 * (guess[:, None] - centres) ** 2, axis=1) for guess in guesses)
+    return {"y": y, "a": a, "b": b, "weight": 3 - y / 2}
+
+
+def claims(draws: Draws) -> Columns:
+    """Most policies claim nothing, and the rest a gamma amount. Exposure is the weight."""
+    risk = np.exp(0.6 * draws.noise())
+    y = draws.chance(0.25) * draws.random.gamma(2, 2 * risk)
+    a, b = (risk * np.exp(0.3 * error) for error in draws.errors())
+    return {"y": y, "a": a, "b": b, "weight": draws.random.uniform(0.1, 1, draws.size)}
 
 
 def mild(kind: str, columns: Callable[..., Columns]) -> dict[str, Design]:
@@ -190,6 +232,7 @@ _BY_KIND = {
         "by score": sampled(0.1, 1.5, 1, lambda y, x: np.maximum(expit(2 * x - 2), 0.02), 5),
         "reviewed": sampled(0.05, 2, 1.5, lambda y, x: np.where(x > 1.5, 1, 0.05), 8),
         "money": Design("binary", money),
+        "few errors": Design("binary", few_errors),
         "customers of 5": Design("binary", partial(binary, 0.3, 1.5, 1), "five"),
         "customers": Design("binary", partial(binary, 0.3, 1.5, 1), "log-normal"),
     },
@@ -198,15 +241,21 @@ _BY_KIND = {
         "tail of 3": Design("multiclass", partial(long_tail, np.array([90.0, 8, 2]))),
         "tail of 10": Design("multiclass", partial(long_tail, 0.6 ** np.arange(10))),
         "tail of 30": Design("multiclass", partial(long_tail, np.arange(1, 31) ** -1.5)),
+        "tail, downsampled": Design("multiclass", downsampled_tail),
     },
     "regression": mild("regression", mild_regression)
     | {
         "customers": Design("regression", mild_regression, "log-normal"),
+        "revenue": Design("regression", revenue),
         "t(3)": heavy(lambda d: d.random.standard_t(3, d.size), 3.0),
         "log-normal": heavy(lambda d: np.exp(d.noise()) - np.exp(0.5), (np.e - 1) * np.e),
         "outliers": heavy(lambda d: d.noise() * np.where(d.chance(0.01), 10, 1), 1.99),
     },
 }
+# No method or constant was tuned on these three. Keep it so, or replace them.
+_BY_KIND["binary"]["new: cards"] = Design("binary", cards, "log-normal", drawn_per_row=8)
+_BY_KIND["multiclass"]["new: ratings"] = Design("multiclass", ratings, "five")
+_BY_KIND["regression"]["new: claims"] = Design("regression", claims)
 DESIGNS = {
     kind: {name: replace(design, name=f"{kind} {name}") for name, design in designs.items()}
     for kind, designs in _BY_KIND.items()

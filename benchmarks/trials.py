@@ -59,13 +59,11 @@ def _with_weak(log: pl.DataFrame, weak: pl.Expr) -> pl.DataFrame:
     return log.with_columns(a=pl.when(weak).then("b").otherwise("a"))
 
 
-def gaps(
-    design: Design, names: list[str], runs: int, rows: int, worse: float = 0, segments: int = 5
-) -> Rates:
-    """Runs over several segments with p < 0.05. With `worse`, one segment has larger errors."""
-    log = design.generate(segments * runs, rows, seed=3, worse=worse)
-    log = _with_weak(log, pl.col("g") % segments == 0) if worse else log
-    parts = log.with_columns(run=pl.col("g") // segments).partition_by("run")
+def gaps(design: Design, names: list[str], runs: int, rows: int, worse: float = 0) -> Rates:
+    """Runs over five segments with p < 0.05. With `worse`, one segment has larger errors."""
+    log = design.generate(5 * runs, rows, seed=3, worse=worse)
+    log = _with_weak(log, pl.col("g") % 5 == 0) if worse else log
+    parts = log.with_columns(run=pl.col("g") // 5).partition_by("run")
     return _significant(pl.concat(design.task(run).gaps(names, by="g", min_n=5) for run in parts))
 
 

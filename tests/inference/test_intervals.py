@@ -124,6 +124,14 @@ def test_a_large_weighted_sample_has_the_sandwich_interval():
     assert ends(found, "precision") == pytest.approx(fit.conf_int()[0], abs=0.04 * fit.bse[0])
 
 
+def test_multiclass_accuracy_has_the_sandwich_interval_where_misses_weigh_more():
+    hit = pl.col("s").arr.arg_max() == pl.col("y")
+    log = generate("multiclass", 50_000).with_columns(hit=1.0 * hit, w=pl.col("w") * (5 - 4 * hit))
+    fit = WLS(log["hit"].to_numpy(), np.ones(log.height), log["w"].to_numpy()).fit(cov_type="HC0")
+    found = task("multiclass", log, weight="w").metrics("accuracy", ci=0.95)
+    assert ends(found, "accuracy") == pytest.approx(fit.conf_int()[0], abs=0.04 * fit.bse[0])
+
+
 @pytest.mark.parametrize(("scores", "hits"), [(range(8), 3), (range(8, 0, -1), 0)])
 def test_a_perfect_ranking_is_about_as_certain_as_wilson_on_the_rarer_class(scores, hits):
     log = pl.DataFrame({"y": [0] * 5 + [1] * 3, "s": scores})
