@@ -208,7 +208,7 @@ def _ordinal_jumps(value: Array, power: int, state: MulticlassState) -> Array:
         return 1 - ratio(observed * (state.total + weight), by_chance)
 
     lower = with_row((ends[1] - ends[0]) ** power, (far[0] + far[1]) / 2)
-    return abs(np.stack([lower, with_row(0, np.maximum(*far))]) - value)
+    return np.asarray(abs(np.stack([lower, with_row(0, np.maximum(*far))]) - value))
 
 
 def of_ordinal(metric: Metric[Any], form: Ordinal, state: MulticlassState) -> Estimate:
