@@ -99,7 +99,7 @@ class Confidence:
                     losses=(loss.by_squared_weight,) * self.weighted + (loss.kept,) * influences
                 )
             case LossRatio() as form:
-                needs |= form.needs | sums.needs_for(form.loss, weighted=False, skewed=True)
+                needs |= form.needs | sums.needs_for(form.loss, self.weighted, skewed=True)
             case OfRanks() as form:
                 statistics = ranks.statistics_for(form, self.weighted)
                 needs |= Needs(statistics=statistics, rows=form.slopes is not None)

@@ -24,8 +24,6 @@ from polars_eval.state.columns import SQUARED_WEIGHT
 
 UNSEEN = 0.75
 """The part of a row that each made-up row weighs."""
-SHIFT = 1 / 3
-"""How far apart two models rank a made-up row: the mean distance between two random ranks."""
 
 
 def _sum(name: str, term: Callable[[RocSteps], Array]) -> Statistic:
@@ -148,9 +146,11 @@ class RankModel:
 
         It is near zero unless the weights within a class follow the score.
         """
-        tn, fp, fn, tp = self._made_up_weights()
-        shares = ratio(tn - fp, self.negatives + tn + fp), ratio(fn - tp, self.positives + fn + tp)
-        return np.asarray((shares[0] ** 2 + shares[1] ** 2) * SHIFT**2)
+        low, high = self._made_up_weights().reshape(2, 2, -1).swapaxes(0, 1)
+        # This is near the heavier weight where the two are far apart, and fades where they are not.
+        excess = ratio((low - high) ** 2, low + high)
+        shares = ratio(excess, np.stack([self.negatives, self.positives]) + excess)
+        return np.asarray(((shares / 2) ** 2).sum(axis=0))  # The row passes half the other class.
 
     def jumps(self) -> Array:
         """What each made-up row would change, by side: a positive, then a negative.

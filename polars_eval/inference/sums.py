@@ -38,12 +38,16 @@ def variance_of_mean(state: State, centre: Array, first: Array, second: Array) -
 
 
 def _loss_variance(state: State, loss: Loss[Any]) -> Array:
-    sums = loss, loss.squared
-    if all(state.holds(each.by_squared_weight) for each in sums):
-        first, second = (state.loss(each.by_squared_weight) for each in sums)
-    else:  # There are no weights, or a version 1 file must take them as unrelated to the loss.
-        typical = ratio(state.weighed_by(SQUARED_WEIGHT).total, state.total)
-        first, second = (state.loss(each) * typical for each in sums)
+    sums = loss.by_squared_weight, loss.squared.by_squared_weight
+    if not all(map(state.holds, sums)):  # There are no weights, or it is a version 1 file.
+        return _variance_by_size(state, loss)
+    return variance_of_mean(state, mean(state, loss), *map(state.loss, sums))
+
+
+def _variance_by_size(state: State, loss: Loss[Any]) -> Array:
+    """The variance of a mean loss if the weights are unrelated to the loss."""
+    typical = ratio(state.weighed_by(SQUARED_WEIGHT).total, state.total)
+    first, second = (state.loss(each) * typical for each in (loss, loss.squared))
     return variance_of_mean(state, mean(state, loss), first, second)
 
 
@@ -98,6 +102,9 @@ def of_mean(metric: Metric[Any], form: Mean, state: State) -> Estimate:
 def of_ratio(metric: Metric[Any], form: LossRatio[Any], state: State) -> Estimate:
     value = form.to(metric.estimate(state))
     variance = value**2 * ratio(np.maximum(form.variance(state), 0), _size(state))
+    # That takes the weights to be unrelated to the rows. The numerator shows how far off that is.
+    effect = ratio(_loss_variance(state, form.loss), _variance_by_size(state, form.loss))
+    variance = variance * np.where(effect > 0, effect, 1)
 
     def influence(records: Records) -> Influence:
         top, bottom = form.terms(state)

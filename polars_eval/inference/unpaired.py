@@ -70,13 +70,15 @@ def all_equal(groups: Groups, bounded: bool) -> float:
         return 1.0
     spread, freedom = centre * (1 - centre) if bounded else 1, len(value) - 1
     statistic = size @ (value - centre) ** 2 / spread
-    excess = 1.0
+    p_value = float(chdtrc(freedom, statistic))
     if bounded and size.min() * np.minimum(centre, 1 - centre) < 5:
         # Small expected counts give the statistic more variance than chi-squared has. Dividing it
         # and its degrees of freedom by that excess (Haldane's factor) matches both moments.
         small = ((1 - size / size.sum()) ** 2 / size).sum()
-        excess += np.maximum(1 / spread - 6, 0) * small / (2 * freedom)
-    return float(chdtrc(freedom / excess, statistic / excess))
+        excess = 1 + np.maximum(1 / spread - 6, 0) * small / (2 * freedom)
+        # With almost no freedom left, even a tiny statistic would look rare, so this only raises p.
+        return max(p_value, float(chdtrc(freedom / excess, statistic / excess)))
+    return p_value
 
 
 def two_groups(first: Groups, second: Groups, bounded: bool) -> Array:

@@ -55,6 +55,7 @@ def truth(design, name):
             500,
         ),
         "the tail of losses": ("regression outliers", "mse", 500, 500),
+        "weights that follow a ratio's loss": ("regression revenue", "wape", 500, 1000),
         "less freedom for skewed losses": ("regression clustered", "mse", 50, 2000),
     }
 )
@@ -98,6 +99,12 @@ def test_a_search_of_equal_segments_seldom_finds_one(case):
 def test_sparse_segments_seldom_show_a_gap():
     """This needs Haldane's factor."""
     assert at_most_5_percent(trials.sparse_gaps(400), 400)
+
+
+def test_nearly_perfect_rankings_seldom_show_a_gap():
+    """This needs Haldane's factor never to lower a p-value."""
+    rates = trials.gaps(BY_NAME["binary few errors"], ["roc_auc"], 200, 50)
+    assert at_most_5_percent(rates["roc_auc"], 200)
 
 
 def test_the_allowance_for_a_tail_costs_gaps_no_power():
