@@ -104,17 +104,6 @@ def with_absent_classes(ends: Array, state: MulticlassState, counted: Array, flo
     return np.asarray(ends * (1 - share) + np.where(SIDES > 0, 1, floor) * share)
 
 
-def freedom_of_macro(state: MulticlassState) -> Array:
-    """Satterthwaite's degrees of freedom for a mean over classes, which the rarest ones decide.
-
-    Only rows on which two models disagree show the variance of their difference, so half count.
-    """
-    own = state.occurring
-    rows = effective_size(own.positives, own.weighed_by(SQUARED_WEIGHT).positives)
-    variance = np.nan_to_num(ratio(1, rows))
-    return ratio(own.over_classes(variance) ** 2, 2 * own.over_classes(variance**3))
-
-
 def of_margins(metric: Metric[Any], form: OfClasses, state: MulticlassState) -> Estimate:
     """The binary method for a formula of counts, on every class's margins."""
     own, squared = state.occurring, state.occurring.weighed_by(SQUARED_WEIGHT)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polars_eval.inference import classes, counts, sums
+from polars_eval.inference import counts, sums
 from polars_eval.inference.estimate import SIDES, Z95, Estimate, student
 from polars_eval.inference.influence import Design, Influence
 from polars_eval.inference.intervals import Confidence, estimate
@@ -17,7 +17,6 @@ from polars_eval.metrics.metric import (
     Mean,
     Median,
     Metric,
-    OfClasses,
     OfRanks,
     Share,
     linked,
@@ -25,7 +24,6 @@ from polars_eval.metrics.metric import (
 from polars_eval.state.base import State
 from polars_eval.state.binary import BinaryState
 from polars_eval.state.columns import ACTUAL, SQUARED_WEIGHT, change_total
-from polars_eval.state.multiclass import MulticlassState
 from polars_eval.state.needs import Needs
 
 FEWEST = 5
@@ -110,8 +108,6 @@ def _from_influences(
     freedom, variance = np.minimum(design.freedom, size - 1), design.effect * variance
     if states and metric.needs.only_counts:
         variance = variance + np.maximum(*(counts.unseen_disagreement(metric, s) for s in states))
-    if isinstance(old.state, MulticlassState) and metric.form == OfClasses(macro=True):
-        freedom = np.minimum(freedom, classes.freedom_of_macro(old.state))
     fewest = np.minimum(size if _loss_of(metric) is None else np.inf, old.records.cluster_count)
     freedom = np.where(fewest > FEWEST - 1e-9, freedom, np.nan)
     return student_test(difference, sums.standard_error(variance, size), freedom, z)

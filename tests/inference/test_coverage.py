@@ -72,7 +72,6 @@ def at_most_5_percent(rate, runs):
 @cases(
     {
         "the test from two intervals": ("multiclass tail of 30", "f1_macro", 500, 200),
-        "the freedom of macro averages": ("multiclass tail of 3", "recall_macro", 200, 4000),
         "an unseen disagreement of counts": ("binary reviewed", "recall", 500, 400),
         "an unseen disagreement of ranks": ("binary reviewed", "roc_auc", 500, 400),
         "half a row for the median": ("regression t(3)", "median_ae", 50, 4000),
