@@ -136,8 +136,20 @@ def overheads(folder):
     for name in "default metrics", "multiclass default metrics", "regression default metrics":
         runs = WORKLOADS[f"{name}, ci"].on_frame, WORKLOADS[name].on_frame
         pairs[f"{name}, ci=0.95 / none"] = [partial(run, log) for run in runs]
+    task, auc = log.eval.binary("y", score="score"), partial(WORKLOADS["AUC"].on_frame, log)
+    users = log.with_columns(user=pl.int_range(pl.len()).shuffle(1) // 5)
+    clustered = users.with_columns(g=pl.col("user") % 100).eval.binary(
+        "y", score="score", cluster="user"
+    )
+    pairs["default metrics, ci=0.95 and 2 million clusters / neither"] = (
+        partial(clustered.metrics, by="g", ci=0.95),
+        partial(task.metrics, by="g"),
+    )
+    for verb in task.pick_threshold, task.lift, task.summarize:
+        pairs[f"{verb.__name__} / AUC"] = partial(verb, by="g"), auc
+    pairs["compare AUC / AUC"] = partial(task.compare, "rival", "roc_auc", by="g"), auc
     for name, runs in pairs.items():
-        rounds = [[timing.best_of(run, 0, 1)[0] for run in runs] for _ in range(15)]
+        rounds = [[timing.best_of(run, 0, 1)[0] for run in runs] for _ in range(5)]
         first, second = map(min, zip(*rounds, strict=True))  # in turns, so that drift hits both
         yield {
             "comparison": name,

@@ -78,6 +78,11 @@ class Clusters:
     def segment(self) -> Array:
         return group_of(self.bounds)
 
+    @property
+    def first_records(self) -> Array:
+        """One record of each unit."""
+        return np.concatenate([np.empty(0, int), *(row[starts] for row, starts in self._blocks)])
+
     def totals(self, values: Array) -> Array:
         """The sum over each unit."""
 
@@ -146,7 +151,8 @@ class Records:
 
     def single(self, slope: Array) -> Influence:
         """The influence with this slope for each record. An undefined slope counts as none."""
-        return Influence([(np.nan_to_num(slope, copy=False, posinf=0, neginf=0), 1.0)])
+        np.copyto(slope, 0, where=~np.isfinite(slope))
+        return Influence([(slope, 1.0)])
 
     def by_row(self, first: Influence, second: Influence | None = None) -> Array:
         """The sum of the products of two influences, or of the squares of one, in each segment."""
@@ -164,9 +170,8 @@ class Records:
 
     def unit_totals(self, feature: Array) -> Array:
         assert self.clusters is not None
-        if (
-            id(feature) not in self._totals
-        ):  # The feature is held too, so that its id stays its own.
+        # The feature is held beside its totals, so that its id stays its own.
+        if id(feature) not in self._totals:
             weighted = feature if self.weight is None else feature * self.weight
             self._totals[id(feature)] = feature, self.clusters.totals(weighted)
         return self._totals[id(feature)][1]

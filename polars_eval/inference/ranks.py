@@ -113,8 +113,7 @@ class RankModel:
             [-ratio(self.value, self.negatives), ratio(1 - self.value, self.positives)], 1
         )
         factor = np.stack([ratio(1, pairs), -ratio(1, pairs)], 1)
-        own = 2 * ranking.rows.segments.astype(np.int32) + ranking.rows.positive
-        return np.asarray(ranking.rivals_above() * factor.take(own) + offset.take(own))
+        return ranking.by_rivals_above(factor.ravel(), offset.ravel())
 
     def auc_variance(self) -> Array:
         """The sum of the squared influences on AUC, from the sort that gave it."""

@@ -148,7 +148,7 @@ class _ClusterSums:
         slope = found.influence.per_record(whole.row_segments)
         member = found.denominator.members(found.records).per_record(whole.row_segments)
         self.segment = units.segment
-        self.cluster = state.kept[CLUSTER].take(units.order.take(units.starts[:-1]))
+        self.cluster = state.kept[CLUSTER].take(units.first_records)
         self.by_unit = [records.unit_totals(values) for values in (slope, member)]
         self.by_row = [records.by_row(records.single(1.0 * values)) for values in (slope, member)]
 

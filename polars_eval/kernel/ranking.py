@@ -117,8 +117,11 @@ class Ranking:
         """The points' scores as Float64, with -0.0 made 0.0."""
         return np.asarray(self.rows.score.take(points.row).astype(np.float64) + 0.0)
 
-    def rivals_above(self) -> Array:
-        """For each row, the other class's weight above it in its segment; ties count half."""
+    def by_rivals_above(self, factor: Array, offset: Array) -> Array:
+        """For each row, a linear function of the other class's weight above it in its segment.
+
+        Ties count half. `factor` and `offset` are indexed by 2 × segment + label.
+        """
         found = np.empty(len(self.rows.score))
         segment, carried = -1, np.zeros(2)
         blocks = self._blocks() if len(found) else ()
@@ -127,7 +130,8 @@ class Ranking:
                 first = slice(0, block.segment_bounds[1])
                 rivals[first] += np.where(block.positive[first], *carried)
                 ends += carried * (len(block.segment_bounds) == 2)
-            found[row] = rivals
+            own = 2 * (group_of(block.segment_bounds) + block.segments.start) + block.positive
+            found[row] = rivals * factor.take(own) + offset.take(own)
             segment, carried = block.segments.stop - 1, ends
         return found
 

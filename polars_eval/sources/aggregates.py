@@ -13,6 +13,7 @@ import polars as pl
 from polars_eval.errors import EvalError
 from polars_eval.inputs.segments import staged_key
 from polars_eval.kernel.arrays import Array
+from polars_eval.kernel.spill import Kept
 from polars_eval.reduction import cells
 from polars_eval.reduction.plans import Plan
 from polars_eval.reduction.reduced import Reduced
@@ -121,7 +122,7 @@ class Aggregated:
             return Reduced(segments, {CELLS: self._cells_by_case(table)}, separate=True)
         codes = self._codes(table)
         found = self._cells_by_case(table) if self.by_case else self._cells_of_rows(table, codes)
-        return Reduced(segments, {CELLS: found}, self._kept(codes), separate=True)
+        return Reduced(segments, {CELLS: found}, Kept(self._kept(codes)), separate=True)
 
     def _codes(self, table: pl.DataFrame) -> pl.DataFrame:
         """The gathered rows, each with its group, its flags and the codes of its fields."""
