@@ -54,7 +54,6 @@ def labelled(classes, dtype):
         ("multiclass", {"scores": None}, ["accuracy", "f1_macro"]),
         ("regression", {}, ["r2", "max_error", "median_ae", "pearson"]),
     ],
-    ids=str,
 )
 def test_rows_with_holes(same, kind, arguments, names, ci, amounts):
     same(
@@ -80,7 +79,6 @@ def test_rows_with_holes(same, kind, arguments, names, ci, amounts):
         (["a", "b", "c"], pl.Categorical),
         (["c", "a", "b"], pl.Enum(["c", "unused", "a", "b"])),
     ],
-    ids=str,
 )
 def test_classes_of_every_type_survive_packing(same, classes, dtype, amounts):
     log = labelled(classes, dtype)
@@ -101,7 +99,6 @@ def test_classes_of_every_type_survive_packing(same, classes, dtype, amounts):
         ("no", "yes", pl.Categorical),
         ("no", "yes", pl.Enum(["no", "yes"])),
     ],
-    ids=str,
 )
 def test_binary_labels_of_every_type(same, negative, positive, dtype):
     log = labelled([negative, Decimal(positive) if dtype == pl.Decimal else positive], dtype)
@@ -124,7 +121,6 @@ def test_binary_labels_of_every_type(same, negative, positive, dtype):
         ([1, 0, 1], "high", {}),
         ([1, 0, 1], 0.5, {"weight": pl.col("s") - 1}),
     ],
-    ids=str,
 )
 def test_bad_binary_data(same_error, y, s, arguments, metric):
     log = pl.DataFrame({"g": 0, "y": y, "s": s})
@@ -143,7 +139,6 @@ def test_bad_binary_data(same_error, y, s, arguments, metric):
         ("regression", [1.0, float("inf")], [1.0, 2.0], {}),
         ("regression", ["1", "2"], [1.0, 2.0], {}),
     ],
-    ids=str,
 )
 def test_bad_data_among_gathered_rows(same_error, kind, y, p, arguments):
     log = pl.DataFrame({"g": 0, "y": y, "p": p, "w": 1.0})
