@@ -149,7 +149,7 @@ def overheads(folder):
         pairs[f"{verb.__name__} / AUC"] = partial(verb, by="g"), auc
     pairs["compare AUC / AUC"] = partial(task.compare, "rival", "roc_auc", by="g"), auc
     for name, runs in pairs.items():
-        rounds = [[timing.best_of(run, 0, 1)[0] for run in runs] for _ in range(5)]
+        rounds = [[timing.best_of(run, 0, 2)[0] for run in runs] for _ in range(5)]
         first, second = map(min, zip(*rounds, strict=True))  # in turns, so that drift hits both
         yield {
             "comparison": name,

@@ -65,14 +65,16 @@ class Clusters:
 
     def __init__(self, size: int, segment: Array, cluster: Array) -> None:
         rows = SortInput(size, segment, cluster, np.zeros(len(cluster), bool))
-        blocks = list(sorted_blocks(rows)) if len(cluster) else []
-        self._blocks = list(in_threads(lambda block: (block.row, block.tie_bounds[:-1]), blocks))
-        units = np.zeros(size, np.int64)
-        for block in blocks:
-            units[block.segments] += np.diff(
-                np.searchsorted(block.tie_bounds, block.segment_bounds)
-            )
+        self._blocks: list[tuple[Array, Array, slice]] = []
+        """Each block's records, the bounds of its units among them, and its span of all units."""
+        units, count = np.zeros(size, np.int64), 0
+        blocks = sorted_blocks(rows) if len(cluster) else ()
+        for block, row, ties in in_threads(lambda own: (own, own.row, own.tie_bounds), blocks):
+            units[block.segments] += np.diff(np.searchsorted(ties, block.segment_bounds))
+            self._blocks.append((row, ties, slice(count, count + len(ties) - 1)))
+            count += len(ties) - 1
         self.bounds = np.concatenate([[0], np.cumsum(units)])
+        self._products = np.empty(count)
 
     @property
     def segment(self) -> Array:
@@ -81,16 +83,27 @@ class Clusters:
     @property
     def first_records(self) -> Array:
         """One record of each unit."""
-        return np.concatenate([np.empty(0, int), *(row[starts] for row, starts in self._blocks)])
+        return np.concatenate([np.empty(0, int), *(row[at[:-1]] for row, at, _ in self._blocks)])
 
     def totals(self, values: Array) -> Array:
         """The sum over each unit."""
 
-        def of_block(block: tuple[Array, Array]) -> Array:
-            row, starts = block
-            return np.add.reduceat(values.take(row).astype(np.float64, copy=False), starts)
+        totals = np.empty(self.bounds[-1])
 
-        return np.concatenate([np.empty(0), *in_threads(of_block, self._blocks)])
+        def fill(block: tuple[Array, Array, slice]) -> None:
+            row, ties, units = block
+            if values.dtype == bool:  # A running count is exact, and faster than a sum of each run.
+                counts = np.cumsum(values.take(row), dtype=np.int32).take(ties[1:] - 1)
+                totals[units] = np.diff(counts, prepend=0)
+            else:
+                totals[units] = np.add.reduceat(values.take(row), ties[:-1])
+
+        list(in_threads(fill, self._blocks))
+        return totals
+
+    def sum_of_products(self, first: Array, second: Array) -> Array:
+        """In each segment, the sum over its units of the product of two of their totals."""
+        return self.per_segment(np.multiply(first, second, out=self._products))
 
     def per_segment(self, values: Array) -> Array:
         return fold_runs(np.add, values, self.bounds)
@@ -179,8 +192,8 @@ class Records:
     def _product(self, first: Array, second: Array) -> Array:
         assert self.clusters is not None
         if (key := (min(id(first), id(second)), max(id(first), id(second)))) not in self._products:
-            products = self.unit_totals(first) * self.unit_totals(second)
-            self._products[key] = self.clusters.per_segment(products)
+            totals = self.unit_totals(first), self.unit_totals(second)
+            self._products[key] = self.clusters.sum_of_products(*totals)
         return self._products[key]
 
     @cached_property
@@ -188,6 +201,8 @@ class Records:
         """How many clusters with any weight each segment has. It is infinite without clusters."""
         if self.clusters is None:
             return np.full(self.size, np.inf)
+        if self.weight is None:
+            return np.diff(self.clusters.bounds)
         return self.clusters.per_segment(1 * (self.unit_totals(self.whole.terms[0][0]) > 0))
 
     def design(self, influence: Influence, variance: Array, denominator: Denominator) -> Design:

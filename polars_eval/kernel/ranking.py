@@ -123,32 +123,42 @@ class Ranking:
         Ties count half. `factor` and `offset` are indexed by 2 × segment + label.
         """
         found = np.empty(len(self.rows.score))
-        segment, carried = -1, np.zeros(2)
-        blocks = self._blocks() if len(found) else ()
-        for block, row, rivals, ends in in_threads(self._rivals_in, blocks):
-            if block.segments.start == segment:  # The segment began in an earlier block.
-                first = slice(0, block.segment_bounds[1])
-                rivals[first] += np.where(block.positive[first], *carried)
-                ends += carried * (len(block.segment_bounds) == 2)
-            own = 2 * (group_of(block.segment_bounds) + block.segments.start) + block.positive
-            found[row] = rivals * factor.take(own) + offset.take(own)
-            segment, carried = block.segments.stop - 1, ends
+
+        def continued() -> Iterator[tuple[Block, Array, Array]]:
+            segment, carried = -1, np.zeros(2)
+            for block, rivals, ends in in_threads(self._rivals_in, self._blocks()):
+                carried = carried * (block.segments.start == segment)
+                yield block, rivals, carried
+                segment = block.segments.stop - 1
+                carried = ends + carried * (len(block.segment_bounds) == 2)
+
+        def fill(item: tuple[Block, Array, Array]) -> None:
+            block, rivals, carried = item
+            bounds, cells = block.segment_bounds, slice(2 * block.segments.start, None)
+            rivals[: bounds[1]] += carried.take(block.positive[: bounds[1]].view(np.uint8))
+            own = 2 * group_of(bounds) + block.positive
+            found[block.row] = rivals * factor[cells].take(own) + offset[cells].take(own)
+
+        if len(found):
+            list(in_threads(fill, continued()))
         return found
 
-    def _rivals_in(self, block: Block) -> tuple[Block, Array, Array, Array]:
-        """The block, its rows, the rivals above each, and its last segment's weight by class."""
-        row, ties = block.row, block.tie_bounds
-        bounds = np.searchsorted(ties, block.segment_bounds)
-        weight = np.ones(len(row), np.int64) if self.weight is None else self.weight.take(row)
+    def _rivals_in(self, block: Block) -> tuple[Block, Array, Array]:
+        """The block, the rivals above each of its rows, and in its whole last segment by label."""
+        ties = None if block.tied is None else block.tie_bounds
+        bounds = block.segment_bounds
+        if ties is not None:
+            bounds = np.searchsorted(ties, bounds)
+        weight = np.int64(1) if self.weight is None else self.weight.take(block.row)
         positive = weight * block.positive
         above, ends = [], []
-        for own in weight - positive, positive:
-            level = own if block.tied is None else np.add.reduceat(own, ties[:-1])
+        for own in positive, weight - positive:
+            level = own if ties is None else np.add.reduceat(own, ties[:-1])
             through = running_sum(level, bounds)
             halfway = through - level / 2
-            above.append(halfway if block.tied is None else np.repeat(halfway, np.diff(ties)))
+            above.append(halfway if ties is None else np.repeat(halfway, np.diff(ties)))
             ends.append(through[-1])
-        return block, row, np.where(block.positive, *above), np.array(ends, np.float64)
+        return block, np.where(block.positive, above[1], above[0]), np.array(ends, np.float64)
 
 
 class SortedRows:
