@@ -357,3 +357,20 @@ def test_charts_and_the_report_show_the_clustered_intervals(kind, tmp_path):
                 f"{name}_low"
             ]
             assert (str(low[0])[:7] in shown) == (cluster == "id")
+
+
+@with_and_without_weights
+@pytest.mark.parametrize("digits", [1, 9])
+def test_results_do_not_depend_on_where_sorted_blocks_end(weight, digits, monkeypatch):
+    log = generate("binary").with_columns(pl.col("old", "new").round(digits))
+
+    def answers():
+        for cluster in None, "id":
+            own = task("binary", log, weight=weight, cluster=cluster)
+            yield own.metrics("recall", "roc_auc", "log_loss", by="day", ci=0.95)
+            yield own.compare("new", "roc_auc", by="day")
+
+    in_one_block = list(answers())
+    monkeypatch.setattr(sorting, "BLOCK", 64)
+    for found, expected in zip(answers(), in_one_block, strict=True):
+        assert_frame_equal(found, expected, rel_tol=1e-9, abs_tol=1e-12)
