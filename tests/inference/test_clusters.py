@@ -9,6 +9,7 @@ from scipy.special import expit, softmax
 from statsmodels.regression.linear_model import WLS
 
 import polars_eval as pe
+from polars_eval.kernel import sorting
 
 CUSTOMERS, ROWS_EACH = 400, 6
 METRICS = {
