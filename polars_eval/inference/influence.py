@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.kernel.arrays import Array, effective_size, fold_runs, group_of, ratio, sum_by
-from polars_eval.kernel.sorting import SortInput, sorted_blocks
+from polars_eval.kernel.sorting import Block, SortInput, sorted_blocks
 from polars_eval.kernel.threads import in_threads
 from polars_eval.reduction import cells
 from polars_eval.state import columns
@@ -65,13 +65,13 @@ class Clusters:
 
     def __init__(self, size: int, segment: Array, cluster: Array) -> None:
         rows = SortInput(size, segment, cluster, np.zeros(len(cluster), bool))
-        self._blocks: list[tuple[Array, Array, slice]] = []
-        """Each block's records, the bounds of its units among them, and its span of all units."""
+        self._blocks: list[tuple[Block, slice]] = []
+        """Each block of sorted records, whose ties are the units, and its span of all units."""
         units, count = np.zeros(size, np.int64), 0
         blocks = sorted_blocks(rows) if len(cluster) else ()
-        for block, row, ties in in_threads(lambda own: (own, own.row, own.tie_bounds), blocks):
+        for block, ties in in_threads(lambda own: (own, own.tie_bounds), blocks):
             units[block.segments] += np.diff(np.searchsorted(ties, block.segment_bounds))
-            self._blocks.append((row, ties, slice(count, count + len(ties) - 1)))
+            self._blocks.append((block, slice(count, count + len(ties) - 1)))
             count += len(ties) - 1
         self.bounds = np.concatenate([[0], np.cumsum(units)])
         self._products = np.empty(count)
@@ -83,15 +83,17 @@ class Clusters:
     @property
     def first_records(self) -> Array:
         """One record of each unit."""
-        return np.concatenate([np.empty(0, int), *(row[at[:-1]] for row, at, _ in self._blocks)])
+        firsts = (block.row[block.tie_bounds[:-1]] for block, _ in self._blocks)
+        return np.concatenate([np.empty(0, int), *firsts])
 
     def totals(self, values: Array) -> Array:
         """The sum over each unit."""
 
         totals = np.empty(self.bounds[-1])
 
-        def fill(block: tuple[Array, Array, slice]) -> None:
-            row, ties, units = block
+        def fill(item: tuple[Block, slice]) -> None:
+            block, units = item
+            row, ties = block.row, block.tie_bounds
             if values.dtype == bool:  # A running count is exact, and faster than a sum of each run.
                 counts = np.cumsum(values.take(row), dtype=np.int32).take(ties[1:] - 1)
                 totals[units] = np.diff(counts, prepend=0)

@@ -172,9 +172,7 @@ class Plan:
         rows = self.rows
         if self.needs.clusters:
             self.guards.append(rows.cluster_guard(pl.col(CLUSTER)))
-            # As a float, the kernel can sort it. Two of a billion clusters share 53 bits of hash
-            # far too rarely to move a variance.
-            self.kept[CLUSTER] = pl.col(CLUSTER).hash().cast(pl.Float64)
+            self.kept[CLUSTER] = _cluster_number(rows.batch.integer_clusters)
         if self.needs.distinct_clusters:
             self.cells.keys[CLUSTER] = pl.col(CLUSTER)
         if self.needs.distinct_rows:
@@ -223,3 +221,17 @@ def _bin_edge(score: pl.Expr, bits: int) -> pl.Expr:
         .then(cut(score, bits + 3))
         .otherwise(cut(score, bits))
     )
+
+
+def _cluster_number(is_integer: bool) -> pl.Expr:
+    """A float that tells the clusters apart, and that the kernel can sort.
+
+    Two of a billion clusters share 53 bits of hash far too rarely to move a variance. Ordinary IDs
+    become consecutive floats instead, whose few differing bits fit a sort key with no collisions.
+    """
+    cluster = pl.col(CLUSTER)
+    hashed = cluster.hash().cast(pl.Float64)
+    if not is_integer:
+        return hashed
+    own = cluster.cast(pl.Float64)
+    return pl.when(own.is_between(0, 2.0**52 - 1)).then(own + 2.0**52).otherwise(-hashed)

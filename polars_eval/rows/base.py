@@ -59,6 +59,7 @@ class Batch:
 
     all_finite: bool = False
     """True if no value is null, NaN or infinite. The sums then need no mask for missing rows."""
+    integer_clusters: bool = False
     models: list[Any] = field(default_factory=list)
     """The `Rows` of each model."""
     stages: list[dict[str, pl.Expr]] = field(default_factory=list)

@@ -58,7 +58,7 @@ class Scan:
         )
 
     def rows(self, typed: Typed, all_finite: bool = False) -> list[Rows]:
-        batch = Batch(all_finite)
+        batch = Batch(all_finite, CLUSTER in typed and typed[CLUSTER][1].is_integer())
         for model, spec in enumerate(self.specs):
             columns = {role: typed[_staged_name(model, role)] for role in self._roles(spec)}
             KINDS[spec.settings.kind].rows(spec.settings, columns, batch)

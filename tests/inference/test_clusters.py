@@ -375,3 +375,23 @@ def test_results_do_not_depend_on_where_sorted_blocks_end(weight, digits, monkey
     monkeypatch.setattr(sorting, "BLOCK", 64)
     for found, expected in zip(answers(), in_one_block, strict=True):
         assert_frame_equal(found, expected, rel_tol=1e-9, abs_tol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        -pl.col("id"),
+        pl.col("id") - CUSTOMERS // 2,
+        pl.col("id") + 2**52 - CUSTOMERS // 2,
+        pl.col("id") + 2**62,
+        pl.format("customer {}", "id"),
+    ],
+    ids=["negative", "both signs", "around 2**52", "beyond a float's digits", "text"],
+)
+def test_any_spelling_of_the_ids_gives_the_same_intervals(spelling):
+    log = generate("binary")
+    plain, spelled = (
+        task("binary", log, cluster=cluster).metrics(by="region", ci=0.95)
+        for cluster in ("id", spelling)
+    )
+    assert_frame_equal(spelled, plain, rel_tol=1e-10)
