@@ -67,6 +67,32 @@ def ranking(y, s, w):
     return found
 
 
+def top(y, s, w, k):
+    """Each row counts by the part of its tie that fits in the budget."""
+    size = k * w.sum() if k < 1 else min(k, w.sum())
+    above, tied = (s > s[:, None]) @ w, (s == s[:, None]) @ w
+    found = (w * y) @ ((size - above) / np.where(tied > 0, tied, 1)).clip(0, 1)
+    return {
+        f"precision_top_{k}": div(found, size),
+        f"recall_top_{k}": div(found, w @ y),
+        f"lift_top_{k}": div(div(found, size), div(w @ y, w.sum())),
+    }
+
+
+def at_condition(y, s, w, fpr=0.1, precision=0.8, recall=0.8):
+    """The best of all the thresholds, tried one by one."""
+    tried = [rates(*confusion(y, flagged, w)) for flagged in [s < s, *(s >= t for t in set(s))]]
+
+    def best(goal, meets):
+        return max((r[goal] for r in tried if meets(r) and r[goal] == r[goal]), default=np.nan)
+
+    return {
+        f"recall_at_fpr_{fpr}": best("recall", lambda r: r["fpr"] <= fpr + 1e-12),
+        f"recall_at_precision_{precision}": best("recall", lambda r: r["ppv"] >= precision - 1e-12),
+        f"precision_at_recall_{recall}": best("precision", lambda r: r["tpr"] >= recall - 1e-12),
+    }
+
+
 def probability(y, s, w):
     bins = sum(s >= edge / 10 for edge in range(1, 10))
     given = np.where(y == 1, s, 1 - s).clip(np.finfo(float).eps, 1 - np.finfo(float).eps)
@@ -80,7 +106,8 @@ def probability(y, s, w):
 def against_rest(y, flagged, s, w):
     counts = confusion(y, flagged, w)
     named = dict(zip(["tp", "fp", "fn", "tn"], counts, strict=True))
-    return named | rates(*counts) | ranking(y, s, w) | probability(y, s, w)
+    budgets = top(y, s, w, 0.1) | at_condition(y, s, w)
+    return named | rates(*counts) | ranking(y, s, w) | budgets | probability(y, s, w)
 
 
 def binary(log, w):

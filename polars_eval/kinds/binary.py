@@ -15,6 +15,7 @@ from polars_eval.inputs.spec import ClassScores, Settings, Spec, plain_spec
 from polars_eval.inputs.thresholds import Threshold
 from polars_eval.kinds.kind import Example, Kind, new_prediction
 from polars_eval.kinds.labels import check_labels, label_roles, seen_labels
+from polars_eval.metrics.budgets import BUDGETS
 from polars_eval.metrics.counts import COUNTS, RATES
 from polars_eval.metrics.probability import PROBABILITY
 from polars_eval.metrics.ranking import RANKING
@@ -131,7 +132,7 @@ BINARY = Kind(
     rows=BinaryRows,
     plan=_plan,
     state=_state,
-    metrics=[*COUNTS, *RATES, *RANKING, *PROBABILITY],
+    metrics=[*COUNTS, *RATES, *RANKING, *BUDGETS, *PROBABILITY],
     defaults=_defaults,
     headlines=["prevalence", "precision", "recall", "roc_auc"],
     charts=["confusion_matrix", "roc", "pr", "lift", "calibration", "threshold_sweep"],

@@ -11,7 +11,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 
 import polars_eval as pe
 
-RANKED = "roc_auc|gini|^ks|average_precision|partial_auc|median_ae"
+RANKED = "roc_auc|gini|^ks|average_precision|partial_auc|_top_|_at_|median_ae"
 PARAMETERS = {"<beta>": "2", "<k>": "2", "<delta>": "1", "<quantile>": "0.9", "<power>": "1.5"}
 AMOUNTS = [{}, {}, {"weight": "w"}, {"count": "k"}, {"weight": "w", "count": "k"}]
 KEPT = {"regression": ["huber_1", "pinball_0.9", "tweedie_1.5"]}
