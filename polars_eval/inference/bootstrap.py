@@ -120,6 +120,9 @@ def _resampled_tiles(
 ) -> Iterator[Array]:
     """The draws as (metrics, resamples, entries), for a few segments at a time."""
     values = not metrics[0].needs.only_counts
+    # The default interval's own ranking statistics would be wasted on a resample.
+    statistics = Needs.union(metric.needs for metric in metrics).statistics
+    states = [replace(s, needs=replace(s.needs, statistics=statistics)) for s in states]
     tables = [_with_shape(active_cells(state, values=values)) for state in states]
     bounds = bounds_of(tables[0][SEGMENT].to_numpy(), states[0].size)
     # A user's formula runs on Polars' threads, which in an expression may all be waiting here.
