@@ -160,6 +160,7 @@ def multiclass(log, w, zero_division=0):
         "roc_auc_ovo": div(sum(duels), len(duels)),
         "log_loss": probability(np.ones(len(y)), s[np.arange(len(y)), y], w)["log_loss"],
         "brier": np.average(((s - np.eye(4)[y]) ** 2).sum(axis=1), weights=w),
+        "ece": probability(1 * (s.argmax(axis=1) == y), s.max(axis=1), w)["ece"],
         "top_2_accuracy": np.average((top_two == y[:, None]).any(axis=1), weights=w),
     }
 

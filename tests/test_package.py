@@ -66,6 +66,7 @@ assert_type(pe.EvalExpr("y").binary(score="s").pick_threshold(), pl.Expr)
 binary, multiclass = lazy.binary("y", score="s").summarize(), lazy.multiclass("y", "p").summarize()
 assert_type((binary + binary).pick_threshold(by=pe.Each("a", "b")), pl.DataFrame)
 assert_type(multiclass.one_vs_all(), pl.DataFrame)
+assert_type(multiclass.pick_threshold(), pl.DataFrame)
 assert_type(pe.read_summary("file").metrics(), pl.DataFrame)
 pe.read_summary("file").calibration()  # Its kind is not known, so any verb passes.
 summaries: list[pe.Summary] = [binary, multiclass]
@@ -75,7 +76,7 @@ eager.regression("y", "p").roc_curve()  # type: ignore[attr-defined]
 eager.binary("y", scores="s")  # type: ignore[call-arg]
 lazy.multiclass("y", "p").confusion_matrix(normalize="true")  # type: ignore[arg-type]
 binary.roc_curve()  # type: ignore[attr-defined]
-multiclass.pick_threshold()  # type: ignore[attr-defined]
+binary.one_vs_all()  # type: ignore[attr-defined]
 eager.regression("y", "p").summarize().calibration()  # type: ignore[attr-defined]
 pe.Evaluate  # type: ignore[attr-defined]
 """

@@ -20,6 +20,7 @@ from polars_eval.metrics.metric import (
     Family,
     Form,
     Metric,
+    NoInterval,
     OfClasses,
     Ordinal,
     Share,
@@ -31,7 +32,7 @@ from polars_eval.metrics.probability import squared_miss, surprise
 from polars_eval.rows.base import Rule
 from polars_eval.rows.multiclass import MulticlassRows
 from polars_eval.state.multiclass import MulticlassState, OneVsAll, Pooled
-from polars_eval.state.needs import RANKING, Loss, Needs
+from polars_eval.state.needs import PROBABILITIES, RANKING, Loss, Needs
 
 OfMatrix = Callable[[MulticlassState], Array]
 OfUnits = Callable[[OneVsAll], Array]
@@ -114,6 +115,23 @@ def _ordinal_kappa(power: int, state: MulticlassState) -> Array:
 
 def _brier(rows: MulticlassRows) -> pl.Expr:
     return pl.sum_horizontal(squared_miss(rows.versus_rest(i)) for i in range(len(rows.scores)))
+
+
+def _overconfidence(tenth: int, rows: MulticlassRows) -> pl.Expr:
+    """In one bin of the highest score: that score, less 1 if its class is the actual one."""
+    gap = rows.highest_score.clip(0.0, 1.0) - (rows.true_rank == 0).cast(pl.Float64)
+    return pl.when(rows.highest_tenth == tenth).then(gap).otherwise(0.0)
+
+
+# As plain sums, the bins of `ece` stream in an expression, and summaries keep them.
+OVERCONFIDENCE = tuple(
+    Loss(f"overconfidence in tenth {tenth}", partial(_overconfidence, tenth)) for tenth in range(10)
+)
+
+
+def _ece(state: MulticlassState) -> Array:
+    """The top-label calibration error of Guo, Pleiss, Sun and Weinberger (2017)."""
+    return ratio(sum(abs(state.loss(gap)) for gap in OVERCONFIDENCE), state.total)
 
 
 def _top_k(name: str, k: float) -> Metric[MulticlassState]:
@@ -200,6 +218,16 @@ OF_THE_MATRIX: list[Entry[MulticlassState]] = [
         Loss("brier", _brier),
         DISTRIBUTION,
         range=(0.0, 2.0),
+    ),
+    Metric(
+        "ece",
+        "Expected calibration error of the highest score, over ten equal bins.",
+        _ece,
+        PROBABILITIES | Needs(losses=OVERCONFIDENCE),
+        "lower",
+        UNIT,
+        NoInterval(),
+        needs_scores=True,
     ),
     Family(
         "top_<k>_accuracy", 2, "a whole number from 1", lambda k: k >= 1 and k == int(k), _top_k

@@ -1,4 +1,4 @@
-"""Choosing a threshold for each segment."""
+"""Choosing a threshold for each segment, and in a multiclass task for each class."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from polars_eval.metrics import formulas
 from polars_eval.metrics.counts import COUNTS, ROW_COUNTS
 from polars_eval.metrics.evaluation import WEIGHTED_ROUNDING
 from polars_eval.questions import request
-from polars_eval.questions.question import Answer, SegmentQuestion
+from polars_eval.questions.question import Answer, SegmentQuestion, for_each_score
 from polars_eval.questions.sweeps import (
     count_metrics,
     interval_end,
@@ -28,7 +28,7 @@ from polars_eval.questions.sweeps import (
     swept,
 )
 from polars_eval.state.binary import BinaryState
-from polars_eval.state.problems import BinaryProblem
+from polars_eval.state.problems import BinaryProblem, ClassifierState
 from polars_eval.state.sweep import Sweep
 
 _NEED_NO_POSITIVES = {"fp", "tn", "fpr", "specificity", "tnr", "selection_rate", "n", "n_missing"}
@@ -84,8 +84,8 @@ def pick_threshold(
             allowed &= formulas.holds(constraint, sweep)
         return np.where(allowed, merit, -np.inf)
 
-    def answer(state: BinaryState) -> Answer:
-        problem, level = state.problem, confidence if ends else None
+    def pick(problem: BinaryProblem) -> Answer:
+        state, level = problem.state, confidence if ends else None
         origin = partial(Sweep.with_origin, problem=problem, threshold=np.inf)
         if grid is None and state.is_spilled and not (level and level.clustered):
             sweep = _contenders(problem, level, origin, merit_of)
@@ -95,9 +95,12 @@ def pick_threshold(
         row = np.full(state.size, np.nan)
         row[best.segment] = np.arange(len(best.segment))
         at = pl.Series(row, nan_to_null=True).cast(pl.UInt32)
-        return Answer(
-            None, pl.DataFrame([column.gather(at) for column in sweep_table(best, shown)])
-        )
+        table = pl.DataFrame([column.gather(at) for column in sweep_table(best, shown)])
+        return Answer(np.arange(state.size), table)
+
+    def answer(state: ClassifierState) -> Answer:
+        segment, table = for_each_score(pick)(state)
+        return Answer(None if isinstance(state, BinaryState) else segment, table)
 
     needs = sweep_needs(grid) | needs_for(confidence if ends else None)
     return SegmentQuestion("pick_threshold", needs, answer)

@@ -12,6 +12,7 @@ from polars_eval.inputs import labels
 from polars_eval.inputs.classes import Classes
 from polars_eval.inputs.scores import unpack
 from polars_eval.inputs.spec import Settings
+from polars_eval.inputs.thresholds import Grid, edges_met
 from polars_eval.rows.base import (
     Batch,
     Columns,
@@ -56,15 +57,31 @@ class MulticlassRows(Rows):
         )
 
     @cached_property
+    def highest_score(self) -> pl.Expr:
+        return self.stage(highest=pl.max_horizontal(self.float_scores))[0]
+
+    @cached_property
+    def highest_tenth(self) -> pl.Expr:
+        """The calibration bin of the highest score, from 0 to 9.
+
+        Each score meets the edges in its own float type, so a Float32 0.7 meets 0.7.
+        """
+        inner = Grid.even(10).edges[1:-1]
+        tenths = (
+            edges_met(pl.max_horizontal(s for s, own in self.scores if own == dtype), dtype, inner)
+            for dtype in dict.fromkeys(dtype for _, dtype in self.scores)
+        )
+        return self.stage(highest_tenth=pl.max_horizontal(tenths))[0]
+
+    @cached_property
     def predicted(self) -> pl.Expr:
         """The given label, or else the index of the highest score: the earlier class on a tie."""
         if "predicted" in self.columns:
             return self.label("predicted")
         places = self.classes.score_places
-        best = self.stage(highest=pl.max_horizontal(self.float_scores))[0]
         in_class_order = sorted(range(len(places)), key=places.__getitem__)
         return pl.coalesce(
-            pl.when(self.float_scores[index] == best).then(pl.lit(index, pl.Int32))
+            pl.when(self.float_scores[index] == self.highest_score).then(pl.lit(index, pl.Int32))
             for index in in_class_order
         )
 

@@ -213,6 +213,57 @@ class GridVerbs(Verbs[Result]):
         """
         return self._ask(bin_tables.calibration(self._settings, bins, strategy, ci), by, overall)
 
+    def pick_threshold(
+        self,
+        *,
+        maximize: str | pl.Expr | None = None,
+        minimize: str | pl.Expr | None = None,
+        where: pl.Expr | None = None,
+        thresholds: Thresholds | None = None,
+        by: By | Each = None,
+        overall: bool = False,
+        ci: float = 0.95,
+    ) -> Result:
+        """The best threshold of each segment, as a table to pass to `binary(threshold=)`.
+
+        The values are in-sample: judge the thresholds on other data. A segment with no positives
+        gets nulls, so that the overall threshold applies to it. A multiclass task gets a row for
+        each class against the rest, under `class_label`.
+
+        Parameters
+        ----------
+        maximize, minimize
+            A metric of the counts, or an expression over such metrics. By default, maximise `f1`.
+            The highest threshold wins a tie.
+        where
+            A condition on such metrics. A segment where no threshold meets it gets nulls.
+            It may name the ends of their intervals at the level `ci`: `pl.col("recall_low") >= 0.9`
+            picks a threshold that will hold on new data.
+        thresholds
+            The candidates, as in `threshold_sweep`. `inf`, which flags nobody, is always one.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
+        >>> task = log.eval.binary("y", score="s")
+        >>> task.pick_threshold(maximize="precision", where=pl.col("recall") >= 0.9)
+        shape: (1, 7)
+        ┌───────────┬─────┬─────┬─────┬─────┬───────────┬────────┐
+        │ threshold ┆ tp  ┆ fp  ┆ fn  ┆ tn  ┆ precision ┆ recall │
+        │ ---       ┆ --- ┆ --- ┆ --- ┆ --- ┆ ---       ┆ ---    │
+        │ f64       ┆ i64 ┆ i64 ┆ i64 ┆ i64 ┆ f64       ┆ f64    │
+        ╞═══════════╪═════╪═════╪═════╪═════╪═══════════╪════════╡
+        │ 0.4       ┆ 2   ┆ 1   ┆ 0   ┆ 1   ┆ 0.666667  ┆ 1.0    │
+        └───────────┴─────┴─────┴─────┴─────┴───────────┴────────┘
+        """
+        by = _reusable(by)
+        for message in self._misleading_keys(by):
+            raise EvalError(message)
+        grid = self._thresholds(thresholds)
+        return self._ask(
+            pick_threshold(self._settings, maximize, minimize, where, grid, ci), by, overall
+        )
+
 
 class CurveVerbs(GridVerbs[Result]):
     """These also need every row, so a summary does not have them."""
@@ -294,56 +345,6 @@ class BinaryVerbs(GridVerbs[Result]):
         └─────┴─────┴─────┴─────┘
         """
         return self._ask(confusion.binary(), by, overall)
-
-    def pick_threshold(
-        self,
-        *,
-        maximize: str | pl.Expr | None = None,
-        minimize: str | pl.Expr | None = None,
-        where: pl.Expr | None = None,
-        thresholds: Thresholds | None = None,
-        by: By | Each = None,
-        overall: bool = False,
-        ci: float = 0.95,
-    ) -> Result:
-        """The best threshold of each segment, as a table to pass to `binary(threshold=)`.
-
-        The values are in-sample: judge the thresholds on other data. A segment with no positives
-        gets nulls, so that the overall threshold applies to it.
-
-        Parameters
-        ----------
-        maximize, minimize
-            A metric of the counts, or an expression over such metrics. By default, maximise `f1`.
-            The highest threshold wins a tie.
-        where
-            A condition on such metrics. A segment where no threshold meets it gets nulls.
-            It may name the ends of their intervals at the level `ci`: `pl.col("recall_low") >= 0.9`
-            picks a threshold that will hold on new data.
-        thresholds
-            The candidates, as in `threshold_sweep`. `inf`, which flags nobody, is always one.
-
-        Examples
-        --------
-        >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
-        >>> task = log.eval.binary("y", score="s")
-        >>> task.pick_threshold(maximize="precision", where=pl.col("recall") >= 0.9)
-        shape: (1, 7)
-        ┌───────────┬─────┬─────┬─────┬─────┬───────────┬────────┐
-        │ threshold ┆ tp  ┆ fp  ┆ fn  ┆ tn  ┆ precision ┆ recall │
-        │ ---       ┆ --- ┆ --- ┆ --- ┆ --- ┆ ---       ┆ ---    │
-        │ f64       ┆ i64 ┆ i64 ┆ i64 ┆ i64 ┆ f64       ┆ f64    │
-        ╞═══════════╪═════╪═════╪═════╪═════╪═══════════╪════════╡
-        │ 0.4       ┆ 2   ┆ 1   ┆ 0   ┆ 1   ┆ 0.666667  ┆ 1.0    │
-        └───────────┴─────┴─────┴─────┴─────┴───────────┴────────┘
-        """
-        by = _reusable(by)
-        for message in self._misleading_keys(by):
-            raise EvalError(message)
-        grid = self._thresholds(thresholds)
-        return self._ask(
-            pick_threshold(self._settings, maximize, minimize, where, grid, ci), by, overall
-        )
 
 
 class MulticlassVerbs(GridVerbs[Result]):

@@ -9,9 +9,9 @@ from prediction_logs import KINDS, assert_same, make_log, task_of
 import polars_eval as pe
 
 COMMON = {"metrics", "check", "plot", "write"}
-OF_CLASSES = {"confusion_matrix", "threshold_sweep", "calibration"}
+OF_CLASSES = {"confusion_matrix", "threshold_sweep", "calibration", "pick_threshold"}
 OFFERED = {
-    "binary": COMMON | OF_CLASSES | {"pick_threshold"},
+    "binary": COMMON | OF_CLASSES,
     "multiclass": COMMON | OF_CLASSES | {"one_vs_all"},
     "regression": COMMON,
 }
