@@ -121,8 +121,17 @@ class Confidence:
         resampled = list(filter(self.resamples, metrics))
         return bootstrap.resample(resampled, [state], evaluate, ends, self.options)
 
-    def bounds(self, metric: Metric[Any], state: State, drawn: Array | None = None) -> Array:
-        """A metric's interval. `drawn` is its bootstrap interval, which the result spans too."""
+    def bounds(
+        self,
+        metric: Metric[Any],
+        state: State,
+        drawn: Array | None = None,
+        found: Estimate | None = None,
+    ) -> Array:
+        """A metric's interval. `drawn` is its bootstrap interval, which the result spans too.
+
+        A caller that already has the metric's `estimate` passes it as `found`.
+        """
         value = metric.estimate(state).astype(np.float64)
         if isinstance(metric.form, NoInterval):
             return np.full((2, state.size), np.nan)
@@ -135,7 +144,7 @@ class Confidence:
             stretch = student(self.z, units - 1) / self.z * np.sqrt(ratio(units + 1, units - 1))
             ends = value + stretch * (drawn - value)
         else:
-            found = estimate(metric, state)
+            found = found or estimate(metric, state)
             ends, design = found.on_own_scale(found.interval(self.z)), found.design
             if drawn is not None:
                 ends = np.stack([np.fmin(ends[0], drawn[0]), np.fmax(ends[1], drawn[1])])

@@ -16,7 +16,7 @@ import numpy as np
 from polars_eval.inference.counts import unseen_weights
 from polars_eval.inference.estimate import SIDES, Estimate, denominator_of, widened, wilson
 from polars_eval.inference.influence import Design, Records
-from polars_eval.kernel.arrays import Array, ratio
+from polars_eval.kernel.arrays import Array, effective_size, ratio
 from polars_eval.kernel.steps import RocSteps, Statistic
 from polars_eval.metrics.metric import Metric, OfRanks
 from polars_eval.state.binary import BinaryState
@@ -115,9 +115,9 @@ class RankModel:
         factor = np.stack([ratio(1, pairs), -ratio(1, pairs)], 1)
         return ranking.by_rivals_above(factor.ravel(), offset.ravel())
 
-    def auc_variance(self) -> Array:
-        """The sum of the squared influences on AUC, from the sort that gave it."""
-        wrong, variance = 1 - self.value, np.zeros(self.state.size)
+    def auc_variances(self) -> Array:
+        """The sums of the positives' and of the negatives' squared influences on AUC."""
+        wrong, variances = 1 - self.value, []
         classes = (self.positives, self.squared.positives), (self.negatives, self.squared.negatives)
         for (weight, squares), first, second in zip(
             classes, PLACEMENTS, SQUARED_PLACEMENTS, strict=True
@@ -125,8 +125,15 @@ class RankModel:
             mixed = self.state.statistic(first) if self.state.settings.weighted else wrong * weight
             raw = self.state.statistic(second)
             spread = raw - 2 * wrong * mixed + wrong**2 * squares
-            variance += ratio(ratio(np.where(spread > 1e-13 * raw, spread, 0), weight), weight)
-        return variance
+            spread = np.where(spread > 1e-13 * raw, spread, 0)
+            variances.append(ratio(ratio(spread, weight), weight))
+        return np.stack(variances)
+
+    def delong_variance(self) -> Array:
+        """DeLong's variance of AUC, in which each class loses a degree of freedom."""
+        squares = np.stack([self.squared.positives, self.squared.negatives])
+        sizes = effective_size(np.stack([self.positives, self.negatives]), squares)
+        return np.asarray((self.auc_variances() * ratio(sizes, sizes - 1)).sum(axis=0))
 
     def _made_up_weights(self) -> Array:
         """The weights of a low negative, a high negative, a low positive and a high positive."""
@@ -182,6 +189,6 @@ def estimate(metric: Metric[Any], form: OfRanks, state: BinaryState) -> Estimate
     def influence(records: Records) -> Any:
         return records.single(model.slopes())
 
-    variance = model.auc_variance() if form.slopes is None else None
+    variance = model.auc_variances().sum(axis=0) if form.slopes is None else None
     found = Estimate(metric, state, model.value, ends, influence, variance, form.link)
     return found

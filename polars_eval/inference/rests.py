@@ -98,8 +98,8 @@ class Rests:
         design = None if self.clusters is None else self.clusters.design(place, size)
         groups, value = Groups.of(estimated, design), 1.0 * self.metric.estimate(both)
         if self.metric.is_total:  # A count is judged by its share of the rows.
-            value, low, high = (ratio(each, both.total) for each in groups[:3])
-            groups = groups._replace(value=value, low=low, high=high)
+            groups = groups.per_weight(both.total)
+            value = groups.value
         own, rest = groups.take(np.arange(size)), groups.take(np.arange(size, 2 * size))
         worse = np.sign(value[size:] - value[:size]) * (
             1 if self.metric.direction == "higher" else -1

@@ -33,6 +33,11 @@ class Groups(NamedTuple):
             values = ((values - found.span[0]) / (found.span[1] - found.span[0])).clip(0, 1)
         return cls(*values, found.denominator.rows, found.denominator.weight)  # type: ignore[call-arg]
 
+    def per_weight(self, total: Array) -> Groups:
+        """A metric that grows with the number of rows, such as `tp`, as a share of their weight."""
+        value, low, high = (ratio(each, total) for each in self[:3])
+        return self._replace(value=value, low=low, high=high)
+
     def take(self, at: Array) -> Groups:
         return Groups(*(values[at] for values in self))
 
@@ -82,20 +87,27 @@ def all_equal(groups: Groups, bounded: bool) -> float:
 
 
 def two_groups(first: Groups, second: Groups, bounded: bool) -> Array:
-    """A standard normal statistic, which is positive where the first group is higher."""
+    """A standard normal statistic, which is positive where the first group is higher.
+
+    A search looks far into the tail. There Pearson's statistic overstates a surplus of rare events,
+    and the deviance overstates a lack of them, so this is the smaller of the two.
+    """
+    pearson, deviance = pearson_and_deviance(first, second, bounded)
+    return np.asarray(np.where(abs(pearson) < abs(deviance), pearson, deviance))
+
+
+def pearson_and_deviance(first: Groups, second: Groups, bounded: bool) -> Array:
+    """The signed roots of the two statistics. They differ only for a bounded metric."""
     from scipy.special import rel_entr
 
     both = Groups(*(np.stack(pair) for pair in zip(first, second, strict=True)))
     value, size, centre = _effective_sizes(both, bounded)
-    statistic = (size * (value - centre) ** 2).sum(axis=0)
+    pearson = deviance = (size * (value - centre) ** 2).sum(axis=0)
     if bounded:
-        # A search looks far into the tail. There Pearson's statistic overstates a surplus of rare
-        # events, and the deviance overstates a lack of them.
-        deviance = 2 * (size * (rel_entr(value, centre) + rel_entr(1 - value, 1 - centre))).sum(
-            axis=0
-        )
-        statistic = np.minimum(statistic / (centre * (1 - centre)), deviance)
+        pearson = pearson / (centre * (1 - centre))
+        entropy = rel_entr(value, centre) + rel_entr(1 - value, 1 - centre)
+        deviance = 2 * (size * entropy).sum(axis=0)
     # Groups that each have no spread, yet differ, have infinite sizes.
-    statistic = np.where(np.isinf(size).all(axis=0), np.inf, np.maximum(statistic, 0))
-    signed = np.where(_only_rounding(value), 0, np.sign(value[0] - value[1]) * np.sqrt(statistic))
+    squares = np.where(np.isinf(size).all(axis=0), np.inf, np.maximum([pearson, deviance], 0))
+    signed = np.where(_only_rounding(value), 0, np.sign(value[0] - value[1]) * np.sqrt(squares))
     return np.where((size > 0).all(axis=0), signed, np.nan)

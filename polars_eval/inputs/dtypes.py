@@ -92,3 +92,28 @@ def unified(what: str, columns: Sequence[pl.Series], lookup: bool = False) -> li
                 "Use one type throughout."
             )
     return converted
+
+
+def result_dtype(dtypes: Sequence[pl.DataType]) -> pl.DataType | None:
+    """Like `common_dtype`, but it keeps Enums and narrow numbers, since results show this type."""
+    # An Enum that has since gained classes still gives their order.
+    orders = [dtype.categories.to_list() for dtype in dtypes if isinstance(dtype, pl.Enum)]
+    for widest in orders if len(orders) == len(dtypes) else ():
+        if all(order == [label for label in widest if label in order] for order in orders):
+            return pl.Enum(widest)
+    if all(map(is_number, dtypes)):
+        empties = [pl.DataFrame(schema={"value": dtype}) for dtype in dtypes]
+        return pl.concat(empties, how="vertical_relaxed").dtypes[0]
+    # Equal instants in two time zones would fall on different days.
+    zones = {getattr(dtype, "time_zone", None) for dtype in dtypes}
+    return common_dtype(dtypes) if len(zones) == 1 else None
+
+
+def casts_exactly(column: pl.Series, dtype: pl.DataType) -> bool:
+    """Whether distinct values stay distinct after the cast, and equal ones stay equal."""
+    if column.dtype == dtype or is_text(dtype) or column.dtype == pl.Boolean:
+        return True
+    cast = column.cast(dtype, strict=False)
+    if column.dtype.is_float():  # Float32 0.1 widens to 0.10000000149, which is not Float64 0.1.
+        return cast.equals(column.cast(pl.String).cast(dtype, strict=False))
+    return cast.cast(column.dtype, strict=False).equals(column)

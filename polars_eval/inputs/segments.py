@@ -72,8 +72,10 @@ class Slicings:
     def labelled(self, own: pl.DataFrame, dtypes: pl.Schema, is_overall: bool) -> pl.DataFrame:
         """The key columns of a result, for the segments of one slicing. `own` has their keys."""
         height = own.height if own.width else 1
-        nulls = null_keys(pl.DataFrame(schema=dtypes), height)
-        keys = pl.DataFrame({name: (own if name in own else nulls)[name] for name in self.keys})
+        keys = own
+        if own.columns != list(self.keys):
+            nulls = null_keys(pl.DataFrame(schema=dtypes), height)
+            keys = pl.DataFrame({n: (own if n in own else nulls)[n] for n in self.keys})
         marks = []
         if self.each:
             texts = [segment_text(own.columns, row) for row in own.rows()]

@@ -62,10 +62,24 @@ def as_metric(
         form=NoInterval() if no_interval or not numeric else _form_of(parts),
         denominators=tuple(dict.fromkeys(rows for part in parts for rows in part.denominators)),
         needs_scores=any(part.needs_scores for part in parts),
-        is_total=any(part.is_total for part in parts),
+        is_total=numeric and _grows_with_rows(expr, parts),
         parts=tuple(parts),
         series=formula,
     )
+
+
+def _grows_with_rows(expr: pl.Expr, parts: Sequence[Metric[Any]]) -> bool:
+    """Whether more rows of the same kind change its value, as for `tp - fp` but not `tp / n`."""
+    if not any(part.is_total for part in parts):
+        return False
+    values = np.random.default_rng(0).uniform(0.1, 1, (len(parts), 8))
+    few, many = (
+        pl.DataFrame(
+            {p.name: own * rows**p.is_total for p, own in zip(parts, values, strict=True)}
+        ).select(expr.cast(pl.Float64))
+        for rows in (1e2, 1e6)
+    )
+    return not np.allclose(few.to_numpy(), many.to_numpy(), equal_nan=True)
 
 
 def _form_of(parts: Sequence[Metric[Any]]) -> Form:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from polars_eval.errors import EvalError, as_code, listing
-from polars_eval.inputs.dtypes import common_dtype, is_number, is_text
+from polars_eval.inputs.dtypes import casts_exactly, result_dtype
 
 
 def concat(tables: Sequence[pl.DataFrame], names: Mapping[str, str]) -> pl.DataFrame:
@@ -27,8 +27,8 @@ def concat(tables: Sequence[pl.DataFrame], names: Mapping[str, str]) -> pl.DataF
 
 def _concat_column(columns: Sequence[pl.Series], name: str) -> pl.Series:
     filled = [column for column in columns if _has_values(column)] or columns[:1]
-    dtype = _result_dtype(list(dict.fromkeys(column.dtype for column in filled)))
-    if dtype is None or not all(_casts_exactly(column, dtype) for column in filled):
+    dtype = result_dtype(list(dict.fromkeys(column.dtype for column in filled)))
+    if dtype is None or not all(casts_exactly(column, dtype) for column in filled):
         examples = {column.dtype: column.drop_nulls()[0] for column in filled}
         raise EvalError(
             f"{name!r} has the types {listing(examples)} in different summaries, with values such "
@@ -42,28 +42,3 @@ def _concat_column(columns: Sequence[pl.Series], name: str) -> pl.Series:
 
 def _has_values(column: pl.Series) -> bool:
     return column.null_count() < len(column)
-
-
-def _result_dtype(dtypes: Sequence[pl.DataType]) -> pl.DataType | None:
-    """Like `common_dtype`, but it keeps Enums and narrow numbers, since results show this type."""
-    # An Enum that has since gained classes still gives their order.
-    orders = [dtype.categories.to_list() for dtype in dtypes if isinstance(dtype, pl.Enum)]
-    for widest in orders if len(orders) == len(dtypes) else ():
-        if all(order == [label for label in widest if label in order] for order in orders):
-            return pl.Enum(widest)
-    if all(map(is_number, dtypes)):
-        empties = [pl.DataFrame(schema={"value": dtype}) for dtype in dtypes]
-        return pl.concat(empties, how="vertical_relaxed").dtypes[0]
-    # Equal instants in two time zones would fall on different days.
-    zones = {getattr(dtype, "time_zone", None) for dtype in dtypes}
-    return common_dtype(dtypes) if len(zones) == 1 else None
-
-
-def _casts_exactly(column: pl.Series, dtype: pl.DataType) -> bool:
-    """Whether distinct values stay distinct after the cast, and equal ones stay equal."""
-    if column.dtype == dtype or is_text(dtype) or column.dtype == pl.Boolean:
-        return True
-    cast = column.cast(dtype, strict=False)
-    if column.dtype.is_float():  # Float32 0.1 widens to 0.10000000149, which is not Float64 0.1.
-        return cast.equals(column.cast(pl.String).cast(dtype, strict=False))
-    return cast.cast(column.dtype, strict=False).equals(column)

@@ -1,0 +1,126 @@
+"""The test of a metric's change from one set of rows to another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polars_eval.inference.estimate import SIDES, Z95, denominator_of
+from polars_eval.inference.intervals import Confidence, estimate
+from polars_eval.inference.paired import combined_errors
+from polars_eval.inference.ranks import RankModel
+from polars_eval.inference.unpaired import Groups, pearson_and_deviance
+from polars_eval.kernel.arrays import Array, effective_size, ratio
+from polars_eval.metrics.metric import Metric, NoInterval, OfRanks
+from polars_eval.state.base import State
+from polars_eval.state.binary import BinaryState
+from polars_eval.state.columns import SQUARED_WEIGHT
+
+SLACK = 0.1
+"""The textbook test stands unless the cautious one is weaker by this many standard errors."""
+
+
+class Values(NamedTuple):
+    """A metric on its own scale."""
+
+    value: Array
+    low: Array
+    high: Array
+    error: Array
+    """How far a summary's score bins can have moved the value."""
+    delong_variance: Array
+    """This is NaN for all but AUC, and is on the scale of the metric's `Groups`."""
+    size: Array
+    """The effective number of rows."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """All that the test needs to know of a metric on one side, in each segment."""
+
+    values: Values
+    groups: Groups
+    bounded: bool
+
+    @classmethod
+    def of(
+        cls, metric: Metric[Any], state: State, confidence: Confidence, drawn: Array | None
+    ) -> Reading:
+        """`drawn` is the bootstrap's interval, if the metric is resampled."""
+        value, form = metric.estimate(state).astype(np.float64), metric.form
+        found = None if form is None or isinstance(form, NoInterval) else estimate(metric, state)
+        low, high = confidence.bounds(metric, state, drawn, found)
+        if found is None:
+            ends = value + (np.stack([low, high]) - value) * Z95 / confidence.z
+            groups = Groups(value, ends[0], ends[1], *denominator_of(metric, state)[:2])
+        else:
+            groups = Groups.of(found)
+        bounded = found is not None and found.span is not None
+        if metric.is_total:
+            groups = groups.per_weight(state.total)
+            bounded = metric.needs.only_counts and not metric.parts
+        variance = np.full(state.size, np.nan)
+        if isinstance(form, OfRanks) and form.slopes is None and isinstance(state, BinaryState):
+            variance = RankModel(form, state).delong_variance()
+        error = metric.error(state) if metric.error and state.is_binned else np.zeros(state.size)
+        size = effective_size(state.total, state.weighed_by(SQUARED_WEIGHT).total)
+        return cls(Values(value, low, high, error, variance, size), groups, bounded)
+
+    @classmethod
+    def gathered(cls, parts: Sequence[Reading], at: Array) -> Reading:
+        """These entries of all the parts, one after another. The index -1 gives NaN."""
+
+        def gather(*columns: Array) -> Array:
+            return np.asarray(np.concatenate([*columns, [np.nan]])[at])
+
+        values = Values(*map(gather, *(part.values for part in parts)))
+        return cls(values, Groups(*map(gather, *(part.groups for part in parts))), parts[0].bounded)
+
+
+class Change(NamedTuple):
+    difference: Array
+    low: Array
+    high: Array
+    p_value: Array
+    sign: Array
+    """Which way the metric moved. For a total, that is which way it moved per row."""
+
+
+def test(metric: Metric[Any], before: Reading, after: Reading, level: float) -> Change:
+    """The interval combines those of the two sides, as Newcombe (1998) does for proportions."""
+    old, new = before.values, after.values
+    difference, error = new.value - old.value, old.error + new.error
+    old_ends, new_ends = np.stack([old.low, old.high]), np.stack([new.low, new.high])
+    reach = Z95 * combined_errors(old.value, old_ends, new.value, new_ends, 0) + error
+    span = metric.range[1] - metric.range[0]
+    low, high = (difference + SIDES * reach).clip(-span, span)
+    # The part of the difference that a summary's score bins could explain is no evidence.
+    certain = np.where(error > 0, np.fmax(1 - ratio(error, abs(difference)), 0), 1)
+    p_value = np.where(np.isnan(low + high), np.nan, _p_value(before, after, certain))
+    if not metric.is_total:  # A finding never stands beside an interval that holds zero.
+        p_value = np.where((low <= 0) & (high >= 0), np.maximum(p_value, 1 - level), p_value)
+    sign = np.sign(after.groups.value - before.groups.value if metric.is_total else difference)
+    return Change(difference, low, high, p_value, sign)
+
+
+def _p_value(before: Reading, after: Reading, certain: Array) -> Array:
+    """Pearson's test or, for AUC, DeLong's. Both fail in small or sampled segments.
+
+    The cautious statistic, whose variances come from the intervals, overrules them there.
+    """
+    from scipy.special import ndtr, stdtr
+
+    pearson, deviance = certain * abs(
+        pearson_and_deviance(before.groups, after.groups, before.bounded)
+    )
+    textbook = 2 * ndtr(-pearson)
+    variances = np.stack([side.values.delong_variance for side in (before, after)])
+    sizes = np.stack([side.values.size for side in (before, after)])
+    variance = variances.sum(axis=0)
+    freedom = ratio(variance**2, ratio(variances**2, sizes - 1).sum(axis=0))  # Welch's rule
+    delong = ratio(certain * abs(after.groups.value - before.groups.value), np.sqrt(variance))
+    textbook = np.where(freedom > 0, 2 * stdtr(freedom, -delong), textbook)
+    return np.asarray(np.maximum(textbook, 2 * ndtr(-np.minimum(pearson, deviance) - SLACK)))
