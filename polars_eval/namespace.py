@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
     from polars_eval.inputs.arguments import Column
     from polars_eval.inputs.labels import Label
-    from polars_eval.inputs.spec import ClassScores, ZeroDivision
-    from polars_eval.inputs.thresholds import Threshold
+    from polars_eval.inputs.models import ModelScores, ModelThreshold, Predictions
+    from polars_eval.inputs.spec import ZeroDivision
     from polars_eval.tasks.expressions import BinaryExpr, MulticlassExpr, TaskExpr
     from polars_eval.tasks.frames import BinaryTask, MulticlassTask, RegressionTask
 
@@ -60,11 +60,11 @@ class Eval(Generic[Frame]):
     def binary(
         self,
         actual: Column,
-        predicted: Column | None = None,
+        predicted: Predictions | None = None,
         *,
-        score: Column | None = None,
+        score: Predictions | None = None,
         positive: Label | None = None,
-        threshold: Threshold | None = None,
+        threshold: ModelThreshold | None = None,
         weight: Column | None = None,
         count: Column | None = None,
         cluster: Column | None = None,
@@ -79,11 +79,14 @@ class Eval(Generic[Frame]):
             Predicted labels. Beside text labels, a Boolean means "predicted positive".
         score
             In place of `predicted`: numbers, where higher means more likely `positive`.
+            For several models, either takes a list, a selector, or a mapping of name to column.
+            They are judged on the rows that are complete for all, under a first key `model`.
         positive
             The positive label. It may be left out for Booleans, 0/1 and -1/1.
         threshold
             A row is predicted positive when `score >= threshold`. A number, a column, or a table
             from `pick_threshold`. The default of 0.5 applies only to scores in [0, 1].
+            For several models, also a mapping from their names to any of those.
         weight
             Sampling weights.
         count
@@ -107,9 +110,10 @@ class Eval(Generic[Frame]):
         from polars_eval.kinds import BINARY
         from polars_eval.tasks.frames import BinaryTask
 
-        named = BINARY.roles(
+        named = BINARY.specs(
+            self._data,
             actual,
-            predicted,
+            predicted=predicted,
             score=score,
             positive=positive,
             threshold=threshold,
@@ -117,14 +121,14 @@ class Eval(Generic[Frame]):
             count=count,
             cluster=cluster,
         )
-        return BinaryTask(self._data, named)
+        return BinaryTask(self._data, *named)
 
     def multiclass(
         self,
         actual: Column,
-        predicted: Column | None = None,
+        predicted: Predictions | None = None,
         *,
-        scores: ClassScores | None = None,
+        scores: ModelScores | None = None,
         classes: Iterable[Label] | None = None,
         zero_division: ZeroDivision = 0,
         weight: Column | None = None,
@@ -142,7 +146,7 @@ class Eval(Generic[Frame]):
         scores
             A mapping of class to column, a list (or selector) of columns named after their classes,
             a Struct with a field for each class, or one List, Array or Spark vector column in the
-            order of `classes`.
+            order of `classes`. For several models, a mapping from their names to any of those.
         classes
             The classes in order. By default, the Enum of `actual`, else the classes of `scores`,
             else the sorted labels.
@@ -164,14 +168,13 @@ class Eval(Generic[Frame]):
         │ 4   ┆ 0         ┆ 0.75     ┆ 0.777778 │
         └─────┴───────────┴──────────┴──────────┘
         """
-        from polars_eval.inputs.scores import as_columns
         from polars_eval.kinds import MULTICLASS
         from polars_eval.tasks.frames import MulticlassTask
 
-        scores = as_columns(scores, self._data)
-        named = MULTICLASS.roles(
+        named = MULTICLASS.specs(
+            self._data,
             actual,
-            predicted,
+            predicted=predicted,
             scores=scores,
             classes=classes,
             zero_division=zero_division,
@@ -179,18 +182,20 @@ class Eval(Generic[Frame]):
             count=count,
             cluster=cluster,
         )
-        return MulticlassTask(self._data, named)
+        return MulticlassTask(self._data, *named)
 
     def regression(
         self,
         actual: Column,
-        predicted: Column,
+        predicted: Predictions,
         *,
         weight: Column | None = None,
         count: Column | None = None,
         cluster: Column | None = None,
     ) -> RegressionTask[Frame]:
-        """Name a task with a numeric target. `weight`, `count` and `cluster` are as in `binary`.
+        """Name a task with a numeric target.
+
+        `weight`, `count`, `cluster` and several models in `predicted` are as in `binary`.
 
         Examples
         --------
@@ -210,7 +215,9 @@ class Eval(Generic[Frame]):
 
         return RegressionTask(
             self._data,
-            REGRESSION.roles(actual, predicted, weight=weight, count=count, cluster=cluster),
+            *REGRESSION.specs(
+                self._data, actual, predicted=predicted, weight=weight, count=count, cluster=cluster
+            ),
         )
 
 
@@ -231,11 +238,11 @@ class EvalExpr:
 
     def binary(
         self,
-        predicted: Column | None = None,
+        predicted: Predictions | None = None,
         *,
-        score: Column | None = None,
+        score: Predictions | None = None,
         positive: Label | None = None,
-        threshold: Threshold | None = None,
+        threshold: ModelThreshold | None = None,
         weight: Column | None = None,
         count: Column | None = None,
         cluster: Column | None = None,
@@ -252,9 +259,10 @@ class EvalExpr:
         from polars_eval.tasks.expressions import BinaryExpr
 
         return BinaryExpr(
-            BINARY.roles(
+            *BINARY.specs(
+                None,
                 self._actual,
-                predicted,
+                predicted=predicted,
                 score=score,
                 positive=positive,
                 threshold=threshold,
@@ -266,9 +274,9 @@ class EvalExpr:
 
     def multiclass(
         self,
-        predicted: Column | None = None,
+        predicted: Predictions | None = None,
         *,
-        scores: ClassScores | None = None,
+        scores: ModelScores | None = None,
         classes: Iterable[Label] | None = None,
         zero_division: ZeroDivision = 0,
         weight: Column | None = None,
@@ -287,9 +295,10 @@ class EvalExpr:
         from polars_eval.tasks.expressions import MulticlassExpr
 
         return MulticlassExpr(
-            MULTICLASS.roles(
+            *MULTICLASS.specs(
+                None,
                 self._actual,
-                predicted,
+                predicted=predicted,
                 scores=scores,
                 classes=classes,
                 zero_division=zero_division,
@@ -301,7 +310,7 @@ class EvalExpr:
 
     def regression(
         self,
-        predicted: Column,
+        predicted: Predictions,
         *,
         weight: Column | None = None,
         count: Column | None = None,
@@ -319,7 +328,9 @@ class EvalExpr:
         from polars_eval.tasks.expressions import TaskExpr
 
         return TaskExpr(
-            REGRESSION.roles(self._actual, predicted, weight=weight, count=count, cluster=cluster)
+            *REGRESSION.specs(
+                None, self._actual, predicted=predicted, weight=weight, count=count, cluster=cluster
+            )
         )
 
 

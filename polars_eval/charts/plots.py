@@ -47,6 +47,8 @@ class Plots:
     """
 
     def __init__(self, source: Source) -> None:
+        if source.settings.model is not None:
+            raise EvalError("The charts take one model. Name the task with one model's column.")
         self._source = source
 
     def _draw(self, name: str, by: By, *options: object) -> Chart:

@@ -28,6 +28,11 @@ def _is_named(expr: pl.Expr) -> bool:
     return name is not None and expr.meta.eq(named(name))
 
 
+def selects_several(value: object) -> bool:
+    """Whether this is an expression, such as a selector, that can give more than one column."""
+    return isinstance(value, pl.Expr) and value.meta.has_multiple_outputs() and not _is_named(value)
+
+
 def column(argument: str, value: object) -> pl.Expr:
     """A name or an expression, as an expression for exactly one column."""
     expr = named(value) if isinstance(value, str) else value
@@ -37,11 +42,8 @@ def column(argument: str, value: object) -> pl.Expr:
             "Add values to the frame with .with_columns(...), and pass that column's name. "
             "A column for each class goes in multiclass(scores=[...])."
         )
-    if expr.meta.has_multiple_outputs() and not _is_named(expr):
-        raise EvalError(
-            f"{argument}= takes one column, but {expr} can select several. "
-            "Name one, or .unpivot() them and use by=."
-        )
+    if selects_several(expr):
+        raise EvalError(f"{argument}= takes one column, but {expr} can select several. Name one.")
     return expr
 
 

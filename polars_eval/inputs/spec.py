@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
@@ -44,6 +44,8 @@ class Settings:
     classes_from_names: bool = False
     """Whether `score_classes` holds column names, which may spell numbers."""
     zero_division: ZeroDivision = 0
+    model: str | None = None
+    """The model's name, in a task that takes several."""
 
     @property
     def weighted(self) -> bool:
@@ -82,9 +84,14 @@ class Settings:
         return given | {name: value for name, value in plain.items() if value is not None}
 
     def __str__(self) -> str:
+        return self.text_of(self.arguments)
+
+    def text_of(self, names: Container[str]) -> str:
+        """These of the arguments, as they would be typed."""
         return ", ".join(
             f"{name}=[{listing(value)}]" if isinstance(value, list) else f"{name}={value!r}"
             for name, value in self.arguments.items()
+            if name in names
         )
 
 

@@ -11,6 +11,8 @@ import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError, as_code
+from polars_eval.inputs.arguments import Column
+from polars_eval.inputs.models import Data, specs_of
 from polars_eval.inputs.spec import ClassScores, Settings, Spec
 from polars_eval.kernel.arrays import ratio, sum_by
 from polars_eval.metrics.metric import Entry, Metric
@@ -62,6 +64,10 @@ class Kind:
     @cached_property
     def catalogue(self) -> dict[str, Entry[Any]]:
         return {entry.name: entry for entry in self.metrics}
+
+    def specs(self, data: Data, actual: Column, **arguments: Any) -> list[Spec]:
+        """The task of each model, from arguments that may name several; see `inputs/models.py`."""
+        return specs_of(self.roles, data, actual, **arguments)
 
     def planned(self, rows: Rows, needs: Needs) -> Plan:
         plan = Plan(rows, needs)

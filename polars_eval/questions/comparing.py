@@ -24,6 +24,7 @@ from polars_eval.questions import request
 from polars_eval.questions.question import Answer, SegmentQuestion, frame
 from polars_eval.questions.request import Asked
 from polars_eval.state.base import State
+from polars_eval.state.needs import Needs
 
 
 class Comparison(SegmentQuestion):
@@ -40,6 +41,8 @@ class Comparison(SegmentQuestion):
                     "Pass its score columns as a list or a mapping."
                 )
             needs |= paired.needs_for(metric, self.confidence)
+            if metric.needs.only_counts or self.confidence.resamples(metric):
+                needs |= Needs(paired_cells=True)
         super().__init__("compare", needs, self._answer, metrics)
 
     def _answer(self, old: State, new: State) -> Answer:

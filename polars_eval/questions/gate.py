@@ -85,7 +85,7 @@ class Gate(SegmentQuestion):
 
     def result(self, slices: Iterable[Slice]) -> pl.DataFrame:
         slices = list(slices)
-        self._slicings = len(slices)
+        self._slicings = len(slices) // len({each.states[0].settings.model for each in slices})
         return super().result(slices)
 
     def _answer(self, state: State) -> Answer:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from polars_eval.inputs.models import names_of, with_model
 from polars_eval.inputs.segments import with_keys
 from polars_eval.kernel.arrays import Array, as_series
 from polars_eval.metrics.metric import Metric
@@ -26,6 +27,18 @@ class Slice(NamedTuple):
     """The state of each model."""
     is_overall: bool = False
 
+    @property
+    def models(self) -> list[str]:
+        """The models' names, if the task takes several."""
+        return names_of([state.settings for state in self.states])
+
+    def by_model(self) -> list[Slice]:
+        """A slice for each named model, with the first key `model`."""
+        return [
+            self._replace(keys=with_model(self.models, index, self.keys), states=[state])
+            for index, state in enumerate(self.states)
+        ]
+
 
 class Question(ABC):
     """Any source that can meet `needs` can answer it. Arguments are checked when it is made."""
@@ -35,6 +48,15 @@ class Question(ABC):
 
     @abstractmethod
     def result(self, slices: Iterable[Slice]) -> pl.DataFrame: ...
+
+    def result_of_models(self, slices: Sequence[Slice]) -> pl.DataFrame:
+        """The result for a task that takes several models: each one's own, under its name."""
+        names = slices[0].models
+        tables = (
+            self.result(each._replace(states=[each.states[index]]) for each in slices)
+            for index in range(len(names))
+        )
+        return stacked([with_model(names, index, table) for index, table in enumerate(tables)])
 
 
 class Answer(NamedTuple):
@@ -64,15 +86,20 @@ class SegmentQuestion(Question):
             keys.append(own if segment is None or not own.width else own[segment])
             tables.append(table)
             overall.append(np.full(table.height, is_overall))
-        return self.conclude(_stacked(keys), _stacked(tables), np.concatenate(overall))
+        return self.conclude(stacked(keys), stacked(tables), np.concatenate(overall))
+
+    def result_of_models(self, slices: Sequence[Slice]) -> pl.DataFrame:
+        """`model` is a key like any other, so the rows for all the data still come last."""
+        return self.result(own for each in slices for own in each.by_model())
 
     def conclude(self, keys: pl.DataFrame, table: pl.DataFrame, is_overall: Array) -> pl.DataFrame:
         """The result, from the answers of all the slices."""
         return with_keys(keys, table)
 
 
-def _stacked(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    return tables[0] if len(tables) == 1 else pl.concat(tables)
+def stacked(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Two models may show their classes in different types, such as Categorical and String."""
+    return tables[0] if len(tables) == 1 else pl.concat(tables, how="vertical_relaxed")
 
 
 def frame(**columns: Array) -> pl.DataFrame:

@@ -12,22 +12,27 @@ import numpy as np
 import polars as pl
 
 from polars_eval.inputs.expressions import may_be_random
+from polars_eval.inputs.models import names_of, with_model
 from polars_eval.inputs.spec import Spec
 from polars_eval.kinds import KINDS
 from polars_eval.questions.metrics import MetricColumns, Metrics
-from polars_eval.questions.question import Answer, SegmentQuestion
+from polars_eval.questions.question import Answer, SegmentQuestion, stacked
 from polars_eval.reduction import cells
 from polars_eval.reduction.reduced import Reduced
-from polars_eval.sources.groups import reducer_for
+from polars_eval.sources.groups import Gathered, reducer_for
 from polars_eval.sources.scan import Scan, Typed
+from polars_eval.state.base import State
 
 _CALLS_LOCK = Lock()
 
 
-def as_expression(spec: Spec, question: SegmentQuestion) -> pl.Expr:
-    """Metrics give a column each. Any other table is one column, which is named after its verb."""
+def as_expression(specs: Sequence[Spec], question: SegmentQuestion) -> pl.Expr:
+    """One model's metrics give a column each. Any other table is one column, named by its verb."""
+    spec = specs[0]
+    if spec.settings.model is not None:
+        return _outputs(specs, _by_model(question), None)[question.verb]
     if not isinstance(question, Metrics):
-        return _outputs(spec, question, None)[question.verb]
+        return _outputs(specs, question, None)[question.verb]
     # The in-memory engine evaluates each output column separately, so each computes only what its
     # own metric needs. But all metrics of counts share one table, and with random arguments all
     # metrics must see the same draw.
@@ -38,14 +43,34 @@ def as_expression(spec: Spec, question: SegmentQuestion) -> pl.Expr:
     outputs: dict[str, pl.Expr] = {}
     for together in alike.values():
         names = MetricColumns([], together, question.confidence).names
-        outputs |= _outputs(spec, Metrics(together, question.confidence), names)
+        outputs |= _outputs(specs, Metrics(together, question.confidence), names)
     names = MetricColumns([], question.asked, question.confidence).names
     return _expanded({name: outputs[name] for name in names})
 
 
-def _outputs(spec: Spec, question: SegmentQuestion, names: list[str] | None) -> dict[str, pl.Expr]:
+def _by_model(question: SegmentQuestion) -> SegmentQuestion:
+    """The question for several models. A segment's rows are each model's, under its name."""
+    shown = pl.all()
+    if isinstance(question, Metrics):
+        shown = pl.selectors.by_name(MetricColumns([], question.asked, question.confidence).names)
+
+    def answer(*states: State) -> Answer:
+        names, segments, tables = names_of([state.settings for state in states]), [], []
+        for index, state in enumerate(states):
+            segment, table = question.answer(state)
+            segments.append(np.arange(state.size) if segment is None else segment)
+            tables.append(with_model(names, index, table.select(shown)))
+        order = np.argsort(every := np.concatenate(segments), kind="stable")
+        return Answer(every[order], stacked(tables)[order])
+
+    return SegmentQuestion(question.verb, question.needs, answer)
+
+
+def _outputs(
+    specs: Sequence[Spec], question: SegmentQuestion, names: list[str] | None
+) -> dict[str, pl.Expr]:
     """An expression for each of the answer's columns in `names`, or one for the whole answer."""
-    scan = Scan((spec,), question.needs)
+    scan = Scan(specs, question.needs)
     columns = scan.columns()
     planned: dict[tuple[pl.DataType, ...], _Answers] = {}
 
@@ -106,14 +131,20 @@ class _Answers:
             self.inputs.append(pl.struct(sorted(roots)).implode())
         self.recent: deque[_Call] = deque(maxlen=2 * pl.thread_pool_size())
         empty = pl.DataFrame(schema={name: dtype for name, (_, dtype) in typed.items()})
-        self.blank = self._answer(scan.reduce(empty, [[]], (), pl.DataFrame())[0][0])
+        self.blank = self._answer(scan.reduce(empty, [[]], (), pl.DataFrame())[0])
 
-    def _answer(self, reduced: Reduced) -> Answer:
-        settings = self.scan.specs[0].settings
+    def _reduced(self, groups: pl.Series) -> list[Reduced]:
+        if isinstance(self.reducer, Gathered):
+            return self.reducer.of_each_model(groups)
+        return [self.reducer.reduced(groups)]
+
+    def _answer(self, parts: Sequence[Reduced]) -> Answer:
         with np.errstate(all="ignore"):
-            return self.question.answer(
-                KINDS[settings.kind].read(settings, self.scan.needs, reduced)
+            states = (
+                KINDS[spec.settings.kind].read(spec.settings, self.scan.needs, reduced)
+                for spec, reduced in zip(self.scan.specs, parts, strict=True)
             )
+            return self.question.answer(*states)
 
     def _values(self, output: str, answer: Answer, groups: int) -> pl.Series:
         """For each group: one of its metrics, its row as a Struct, or its rows as a List."""
@@ -132,7 +163,7 @@ class _Answers:
             call = self._call(output, groups=inputs[0], identity=inputs[-1])
             # Two threads may both compute this. Making one wait could starve the other's query.
             if call.answer is None:
-                call.answer = self._answer(self.reducer.reduced(call.groups))
+                call.answer = self._answer(self._reduced(call.groups))
             return self._values(output, call.answer, len(call.groups))
 
         return pl.map_batches(self.inputs, finish, dtype, is_elementwise=True)

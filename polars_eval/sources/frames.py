@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import polars as pl
 
+from polars_eval.inputs.models import without_model
 from polars_eval.inputs.segments import (
     By,
     Each,
@@ -30,17 +31,19 @@ class FrameSource(Source):
     """The rows of a frame, and the task of each model that is judged on them."""
 
     def __init__(self, data: AnyFrame, *specs: Spec) -> None:
-        self.data, self.specs, self.settings = data, specs, specs[0].settings
+        self.data, self.specs, self.models = data, specs, [spec.settings for spec in specs]
 
     @property
     def keyed(self) -> pl.LazyFrame:
         return self.data.lazy()
 
     def keys(self, by: By) -> Keys:
-        return resolve_keys(by, self.data.collect_schema())
+        schema = self.data.collect_schema()
+        return resolve_keys(without_model(by, self.models, schema), schema)
 
     def misleading_keys(self, by: By) -> list[str]:
-        return list(misleading_keys(by, self.data.collect_schema()).values())
+        schema = self.data.collect_schema()
+        return list(misleading_keys(without_model(by, self.models, schema), schema).values())
 
     def read(
         self,
@@ -73,6 +76,6 @@ class FrameSource(Source):
         def read(rows: AnyFrame) -> Snapshot:
             columns = [[staged_name[name] for name in names] for names in slicings]
             parts = dict(zip(slicings, scan.reduce(rows, columns, needs.rules), strict=True))
-            return Snapshot([spec.settings for spec in self.specs], scan.needs, parts)
+            return Snapshot(self.models, scan.needs, parts)
 
         return self.data.select(**staged, **scan.columns()), read

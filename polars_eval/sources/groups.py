@@ -18,7 +18,8 @@ from polars_eval.sources.scan import Scan, Typed, as_typed
 def reducer_for(scan: Scan, typed: Typed, estimates_only: bool) -> Aggregated | Gathered:
     """Prefer aggregates that stream, if the arguments and the plan allow them."""
     arguments = scan.specs[0].columns.values()
-    if all(map(is_per_row, arguments)) and not all(map(is_constant, arguments)):
+    per_row = all(map(is_per_row, arguments)) and not all(map(is_constant, arguments))
+    if per_row and len(scan.specs) == 1:
         (plan,) = scan.plans(typed)
         if can_aggregate(plan):
             if not (columns := columns_to_gather(plan)):
@@ -47,11 +48,11 @@ class Gathered:
         self.scan = scan
         self.packed = pl.struct(expr.alias(name) for name, (expr, _) in typed.items()).implode()
 
-    def reduced(self, groups: pl.Series) -> Reduced:
+    def of_each_model(self, groups: pl.Series) -> list[Reduced]:
         rows = groups.explode(empty_as_null=False, keep_nulls=False).struct.unnest()
         segments = pl.DataFrame()
         if len(groups) > 1:
             ids = group_of_rows(groups)
             segments = pl.DataFrame({GROUP: np.arange(len(groups), dtype=ids.dtype)})
             rows = rows.insert_column(0, pl.Series(GROUP, ids))
-        return self.scan.reduce(rows, [segments.columns], self.scan.needs.rules, segments)[0][0]
+        return self.scan.reduce(rows, [segments.columns], self.scan.needs.rules, segments)[0]

@@ -39,7 +39,8 @@ class Scan:
 
     def _roles(self, spec: Spec) -> dict[str, pl.Expr]:
         if spec.cutoffs is not None and self.needs.predictions:
-            needed = pl.all_horizontal(column.is_not_null() for column in spec.columns.values())
+            given = (column for each in self.specs for column in each.columns.values())
+            needed = pl.all_horizontal(column.is_not_null() for column in given)
             return spec.columns | {"threshold": spec.cutoffs.expr(needed)}
         return spec.columns
 
@@ -70,7 +71,7 @@ class Scan:
         # Keyed by what all the models say, their tables have the same cells, which pairs them.
         joint = {
             joint_key(model, name): key
-            for model, plan in enumerate(plans if len(plans) > 1 else [])
+            for model, plan in enumerate(plans if self.needs.paired_cells else [])
             for name, key in plan.cells.keys.items()
             if name not in (GRID, CLUSTER)
         }

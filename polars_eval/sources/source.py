@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError
+from polars_eval.inputs.models import MODEL, names_of
 from polars_eval.inputs.segments import (
     IS_OVERALL,
     SEGMENT_TEXT,
@@ -82,18 +83,25 @@ class Snapshot:
             dtypes = pl.Schema({key.name: key.dtype for each in slices for key in each.keys})
             if slicings.overall:
                 slices.append(self.slice(())._replace(is_overall=True))
-            return question.result(
+            slices = [
                 each._replace(keys=slicings.labelled(each.keys, dtypes, each.is_overall))
                 for each in slices
-            )
+            ]
+            several = names_of(self.models)
+            return question.result_of_models(slices) if several else question.result(slices)
 
 
 class Source(ABC):
     """Data that answers questions and can be sliced with `by=`: a frame or a summary."""
 
-    settings: Settings
+    models: Sequence[Settings]
     thresholds: Thresholds | None = None
     """The thresholds that a summary has counts at. Rows can be counted at any."""
+
+    @property
+    def settings(self) -> Settings:
+        """The first model's settings, which stand for all the models' when a question is made."""
+        return self.models[0]
 
     @property
     @abstractmethod
@@ -124,7 +132,9 @@ class Source(ABC):
         """The columns that come before the answer in a result."""
         slicings = Slicings.of(by, overall, self.keys)
         dtypes = self.keyed.select(**staged_keys(slicings.keys)).collect_schema().dtypes()
-        found = dict(zip(slicings.keys, dtypes, strict=True))
+        names = names_of(self.models)
+        found: dict[str, pl.DataType] = {MODEL: pl.Enum(names)} if names else {}
+        found |= zip(slicings.keys, dtypes, strict=True)
         found |= {SEGMENT_TEXT: pl.String()} if slicings.each else {}
         return found | ({IS_OVERALL: pl.Boolean()} if overall else {})
 

@@ -60,7 +60,7 @@ class Needs:
     class_losses: tuple[Loss[Any], ...] = ()
     """Losses of one score, summed for each class against the rest."""
     changes: tuple[Loss[Any], ...] = ()
-    """For each rival model, its loss less this model's and the square of that, summed by w²."""
+    """For each later model, its loss less this model's and the square of that, summed by w²."""
     peaks: tuple[RowValue[Any], ...] = ()
     """Values whose largest is kept."""
     moments: tuple[str, ...] = ()
@@ -82,6 +82,10 @@ class Needs:
     """Whether every row's labels and weight are held, for its influence on a metric."""
     clusters: bool = False
     """Whether every row's cluster is held too."""
+    paired_cells: bool = False
+    """Whether every model's cells are keyed by what all the models say, which pairs them."""
+    paired_rows: bool = False
+    """Whether the kept rows pair the models even for a metric of counts, as suits many models."""
     distinct_rows: bool = False
     """Whether only equal rows may share a cell, as a bootstrap of rows requires."""
     distinct_clusters: bool = False

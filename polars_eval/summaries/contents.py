@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -10,6 +10,7 @@ import polars as pl
 from polars_eval.errors import EvalError
 from polars_eval.inference.intervals import Confidence
 from polars_eval.inputs import arguments
+from polars_eval.inputs.models import MODEL
 from polars_eval.inputs.segments import By, misleading_keys, resolve_keys
 from polars_eval.inputs.spec import Settings, Spec
 from polars_eval.inputs.thresholds import Grid, Thresholds
@@ -60,6 +61,22 @@ class Contents:
             return cls(spec.settings, columns, keys, None, None)
         edges = len(grid.edges) if grid.spans_probabilities else list(grid.edges)
         return cls(spec.settings, columns, keys, edges, bins)
+
+    @classmethod
+    def of_models(
+        cls,
+        specs: Sequence[Spec],
+        keys: dict[str, Identity],
+        thresholds: Thresholds,
+        score_bins: int,
+    ) -> list[Contents]:
+        if specs[0].settings.model is not None and MODEL in keys:
+            raise EvalError(
+                f"The key {MODEL!r} is also the key that names the task's models. Give by= an "
+                'expression with another name, as in pl.col("model").alias("model_key").'
+            )
+        listed = list(thresholds) if isinstance(thresholds, Iterator) else thresholds
+        return [cls.of(spec, keys, listed, score_bins) for spec in specs]
 
     @property
     def grid(self) -> Grid:

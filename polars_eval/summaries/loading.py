@@ -6,28 +6,31 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from polars_eval.errors import EvalError
+from polars_eval.inputs.models import without_model
 from polars_eval.inputs.segments import By, named_keys
 from polars_eval.kernel.threads import in_threads
 from polars_eval.reduction.reduced import Reduced
 from polars_eval.summaries import merging, storage
 from polars_eval.summaries.contents import Contents, describe_keys
 from polars_eval.summaries.listing import StorageOptions
-from polars_eval.summaries.merging import Parts
+from polars_eval.summaries.merging import Parts, Stored
 
 
-def load(paths: Sequence[str], by: By, storage_options: StorageOptions) -> Parts:
-    def read(path: str) -> tuple[str, Contents, Reduced]:
+def load(paths: Sequence[str], by: By, storage_options: StorageOptions) -> list[Parts]:
+    """The parts of each model."""
+
+    def read(path: str) -> tuple[str, list[Stored]]:
         stored = storage.read(path, storage_options)
         try:
-            return path, *(stored if by is None else _rolled_up(*stored, by))
+            return path, stored if by is None else [_rolled_up(*each, by) for each in stored]
         except EvalError as error:
             raise EvalError(f"In {path!r}: {error}") from None
 
     files = in_threads(read, paths)
-    total = Parts(*next(files)[1:])
-    for path, contents, reduced in files:
+    total = [Parts(*each) for each in next(files)[1]]
+    for path, stored in files:
         try:
-            total = total.plus(contents, reduced)
+            total = merging.added(total, stored)
         except EvalError as error:
             raise EvalError(
                 f"{path!r} does not merge with the files before it, from {paths[0]!r} on: {error}"
@@ -35,9 +38,10 @@ def load(paths: Sequence[str], by: By, storage_options: StorageOptions) -> Parts
     return total
 
 
-def _rolled_up(contents: Contents, reduced: Reduced, by: By) -> tuple[Contents, Reduced]:
+def _rolled_up(contents: Contents, reduced: Reduced, by: By) -> Stored:
     names = list(contents.keys)
     stored = named_keys(reduced.segments, names)
+    by = without_model(by, [contents.settings], stored.schema)
     keys = merging.resolve_by(by, stored)
     identities, broken = describe_keys(by, stored.schema)
     for name, key in keys.items():

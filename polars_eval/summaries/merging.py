@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
-from polars_eval.errors import EvalError
+from polars_eval.errors import EvalError, listing
 from polars_eval.inputs.segments import By, Keys, named_keys, resolve_keys, staged_key, staged_keys
 from polars_eval.kinds import KINDS
 from polars_eval.reduction import cells
@@ -20,9 +21,12 @@ from polars_eval.state.needs import Needs
 from polars_eval.summaries import stacking
 from polars_eval.summaries.contents import Contents
 
+Stored: TypeAlias = tuple[Contents, Reduced]
+"""One model's part of a summary."""
+
 
 class Parts:
-    """The reduced rows of one or more summaries that are known to merge.
+    """One model's reduced rows, from one or more summaries that are known to merge.
 
     `plus` raises at once for a part that doesn't fit, but leaves the merging itself to a `Pile`,
     so a long sum takes linear time. It checks a part against two small tables: the cells of all
@@ -43,6 +47,10 @@ class Parts:
     def reduced(self) -> Reduced:
         """All the parts merged. Each segment appears once, in no particular order."""
         return self._pile.merged()
+
+    @property
+    def stored(self) -> Stored:
+        return self.contents, self.reduced
 
     def plus(self, contents: Contents, reduced: Reduced, *, same_task: bool = False) -> Parts:
         """These parts and one more. `same_task` is as in `Identity.matches`."""
@@ -69,6 +77,20 @@ class Parts:
         reduced = Reduced(pl.DataFrame(), {CELLS: pooled}, stored=True)
         KINDS[settings.kind].read(settings, Needs(), reduced)
         return pooled
+
+
+def added(total: Sequence[Parts], more: Sequence[Stored], same_task: bool = False) -> list[Parts]:
+    """Each model's parts, with that model's in one more summary. Models are matched by name."""
+    own = [parts.contents.settings.model for parts in total]
+    theirs = {contents.settings.model: (contents, reduced) for contents, reduced in more}
+    if set(own) != set(theirs):
+        shown = ["one with no name" if None in names else listing(names) for names in (own, theirs)]
+        raise EvalError(
+            f"These summaries are of different models ({' against '.join(shown)}), so they cannot "
+            "be merged. Summarize both with the same models, under the same names."
+        )
+    pairs = zip(total, own, strict=True)
+    return [parts.plus(*theirs[name], same_task=same_task) for parts, name in pairs]
 
 
 def _first_values(keys: pl.DataFrame) -> pl.DataFrame:

@@ -7,9 +7,11 @@ from dataclasses import replace
 
 import polars as pl
 
+from polars_eval.inputs.models import without_model
 from polars_eval.inputs.segments import By, Keys, misleading_keys, named_keys
 from polars_eval.questions.question import Question
-from polars_eval.sources.source import Snapshot, Source, finest
+from polars_eval.reduction.reduced import Reduced
+from polars_eval.sources.source import Names, Snapshot, Source, finest
 from polars_eval.state.needs import Needs
 from polars_eval.summaries import measures, merging
 from polars_eval.summaries.contents import COMPUTED_KEY
@@ -17,23 +19,26 @@ from polars_eval.summaries.merging import Parts
 
 
 class SummarySource(Source):
-    def __init__(self, parts: Parts) -> None:
-        self.parts, self.settings = parts, parts.contents.settings
-        self.thresholds = parts.contents.thresholds
+    def __init__(self, parts: Sequence[Parts]) -> None:
+        """There are `parts` for each model. They have the same keys, segments and thresholds."""
+        self.parts, self.models = parts, [each.contents.settings for each in parts]
+        self.thresholds = parts[0].contents.thresholds
 
     @property
     def _key_table(self) -> pl.DataFrame:
-        return named_keys(self.parts.reduced.segments, self.parts.contents.keys)
+        return named_keys(self.parts[0].reduced.segments, self.parts[0].contents.keys)
 
     @property
     def keyed(self) -> pl.LazyFrame:
         return self._key_table.lazy()
 
     def keys(self, by: By) -> Keys:
-        return merging.resolve_by(by, self._key_table)
+        table = self._key_table
+        return merging.resolve_by(without_model(by, self.models, table.schema), table)
 
     def misleading_keys(self, by: By) -> list[str]:
-        stored = (self.parts.reduced.broken.get(COMPUTED_KEY + name) for name in self.keys(by))
+        by = without_model(by, self.models, self._key_table.schema)
+        stored = (self.parts[0].reduced.broken.get(COMPUTED_KEY + name) for name in self.keys(by))
         return [*filter(None, stored), *misleading_keys(by, self._key_table.schema).values()]
 
     def read(
@@ -43,14 +48,15 @@ class SummarySource(Source):
         sets: Sequence[Sequence[str]],
         optional: Sequence[Question] = (),
     ) -> Snapshot:
-        contents, stored = self.parts.contents, self.parts.reduced
-        for question in [*questions, *optional]:
-            measures.require_answerable(self.settings, question, stored.tables)
         needs = Needs.union(question.needs for question in [*questions, *optional])
-        tables = {name: stored.tables[name] for name in measures.wanted(self.settings, needs)}
-        used = replace(stored, tables=tables, stored=True)
-        parts = {
-            names: [merging.rolled_up_by(used, list(contents.keys), {n: keys[n] for n in names})]
-            for names in finest(sets)
-        }
-        return Snapshot([self.settings], replace(needs, grid=needs.grid and contents.grid), parts)
+        parts: dict[Names, list[Reduced]] = {names: [] for names in finest(sets)}
+        for contents, stored in (each.stored for each in self.parts):
+            for question in [*questions, *optional]:
+                measures.require_answerable(contents.settings, question, stored.tables)
+            wanted = measures.wanted(contents.settings, needs)
+            used = replace(stored, tables={n: stored.tables[n] for n in wanted}, stored=True)
+            for names, models in parts.items():
+                own = {name: keys[name] for name in names}
+                models.append(merging.rolled_up_by(used, list(contents.keys), own))
+        grid = needs.grid and self.parts[0].contents.grid
+        return Snapshot(self.models, replace(needs, grid=grid), parts)

@@ -1,10 +1,14 @@
-"""The summary file: Parquet with a row a segment, and a List of Structs for each table of cells."""
+"""The summary file: Parquet with a row a segment, and a List of Structs for each table of cells.
+
+A summary of several models has the tables of each, and its header lists theirs under `models`.
+"""
 
 from __future__ import annotations
 
 import json
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import asdict
 from json import JSONDecodeError
 from pathlib import Path
@@ -24,6 +28,7 @@ from polars_eval.summaries import identity, listing, measures
 from polars_eval.summaries.contents import COMPUTED_KEY, Contents
 from polars_eval.summaries.identity import Identity
 from polars_eval.summaries.listing import StorageOptions
+from polars_eval.summaries.merging import Stored
 from polars_eval.writing import PathName, is_url, replacing
 
 FORMAT = 2
@@ -33,27 +38,19 @@ _FIELDS = {"scored": "score_classes", "scored_by_name": "classes_from_names"}
 """The settings whose names in the header differ from those in `Settings`."""
 
 
-def write(
-    path: PathName, contents: Contents, reduced: Reduced, storage_options: StorageOptions
-) -> None:
-    ordered = {name: table.sort(keys_of(table)) for name, table in reduced.tables.items()}
-    lists = [
-        cells.as_lists(table.drop(SEGMENT), table[SEGMENT].to_numpy(), reduced.size).alias(
-            TABLE + name
-        )
-        for name, table in ordered.items()
-    ]
+def write(path: PathName, models: Sequence[Stored], storage_options: StorageOptions) -> None:
+    """The models' segments must be in the same order."""
+    lists = []
+    for index, (contents, reduced) in enumerate(models):
+        for name, own in reduced.tables.items():
+            own = own.sort(keys_of(own))
+            column = cells.as_lists(own.drop(SEGMENT), own[SEGMENT].to_numpy(), reduced.size)
+            lists.append(column.alias(_prefix(contents.settings, index) + name))
+    contents, reduced = models[0]
     table = with_keys(named_keys(reduced.segments, list(contents.keys)), pl.DataFrame(lists))
-    fields, stored = asdict(contents), {field: name for name, field in _FIELDS.items()}
-    header = {
-        "format": FORMAT,
-        **fields,
-        "settings": {stored.get(name, name): v for name, v in fields["settings"].items()},
-        "keys": list(contents.keys),
-        "key_identities": fields["keys"],
-        "measures": measures.held(reduced.tables),
-        "broken": reduced.broken,
-    }
+    headers = [_header_of(*each) for each in models]
+    several = contents.settings.model is not None
+    header = {"format": FORMAT, **({"models": headers} if several else headers[0])}
     metadata = {METADATA_KEY: json.dumps(_with_infinities_spelt(header), allow_nan=False)}
     if not is_url(path):
         with replacing(path) as file:
@@ -68,7 +65,26 @@ def write(
         ) from error
 
 
-def read(path: str, storage_options: StorageOptions) -> tuple[Contents, Reduced]:
+def _prefix(settings: Settings, index: int) -> str:
+    """How the names of the columns that hold a model's tables start."""
+    return TABLE if settings.model is None else f"{TABLE}model {index}:"
+
+
+def _header_of(contents: Contents, reduced: Reduced) -> dict[str, Any]:
+    fields, stored = asdict(contents), {field: name for name, field in _FIELDS.items()}
+    if contents.settings.model is None:
+        del fields["settings"]["model"]
+    return {
+        **fields,
+        "settings": {stored.get(name, name): v for name, v in fields["settings"].items()},
+        "keys": list(contents.keys),
+        "key_identities": fields["keys"],
+        "measures": measures.held(reduced.tables),
+        "broken": reduced.broken,
+    }
+
+
+def read(path: str, storage_options: StorageOptions) -> list[Stored]:
     with listing.reading(path, KeyError, TypeError, AttributeError, JSONDecodeError):
         # A rewrite must not pair one header with other rows. A local file is read only once.
         # Polars fetches an object's header and rows apart, so the header is compared afterwards.
@@ -80,8 +96,11 @@ def read(path: str, storage_options: StorageOptions) -> tuple[Contents, Reduced]
         )
         if pl.read_parquet_metadata(source, storage_options=storage_options) != metadata:
             raise EvalError(f"{path!r} was rewritten while it was being read. Read it again.")
-        contents = _contents(header)
-        return contents, _reduced(header, contents.settings, table)
+        models = []
+        for index, own in enumerate(header.get("models") or [{}]):
+            contents = _contents(header | own)
+            models.append((contents, _reduced(header | own, contents.settings, index, table)))
+        return models
 
 
 def _header(path: str, metadata: dict[str, str]) -> dict[str, Any]:
@@ -113,10 +132,14 @@ def _contents(header: dict[str, Any]) -> Contents:
     return Contents(settings, columns, keys, header["thresholds"], header["score_bins"])
 
 
-def _reduced(header: dict[str, Any], settings: Settings, table: pl.DataFrame) -> Reduced:
+def _reduced(
+    header: dict[str, Any], settings: Settings, model: int, table: pl.DataFrame
+) -> Reduced:
     keys = header["keys"]
     segments = pl.DataFrame([table[key].alias(staged_key(index)) for index, key in enumerate(keys)])
-    tables = {name.removeprefix(TABLE): _cells(table[name]) for name in table.columns[len(keys) :]}
+    prefix = _prefix(settings, model)
+    own = [name for name in table.columns[len(keys) :] if name.startswith(prefix)]
+    tables = {name.removeprefix(prefix): _cells(table[name]) for name in own}
     listed = measures.held(tables) if header["format"] == 1 else header["measures"]
     tables = {
         name: measures.mergeable(tables[name].select(*keys_of(tables[name]), *names))

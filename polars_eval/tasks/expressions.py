@@ -5,6 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from polars_eval.errors import EvalError
+from polars_eval.inputs.models import describe
 from polars_eval.inputs.segments import By, Each
 from polars_eval.inputs.spec import Spec
 from polars_eval.questions.question import SegmentQuestion
@@ -22,6 +23,7 @@ class TaskExpr(Verbs[pl.Expr]):
 
     `metrics` expands to a column for each metric. Any other verb gives one column, which is named
     after it: a Struct if the frame verb has one row for each segment, and else a List of Structs.
+    With several models, every verb gives a List of Structs, whose first field is `model`.
 
     Examples
     --------
@@ -39,11 +41,12 @@ class TaskExpr(Verbs[pl.Expr]):
     └─────┴─────┴───────────┴────────┘
     """
 
-    def __init__(self, spec: Spec) -> None:
-        self._spec, self._settings = spec, spec.settings
+    def __init__(self, *specs: Spec) -> None:
+        self._specs, self._settings = specs, specs[0].settings
 
     def __repr__(self) -> str:
-        return f"<{self._settings.kind} task: {self._settings}; expression>"
+        models = describe([spec.settings for spec in self._specs])
+        return f"<{self._settings.kind} task: {models}; expression>"
 
     def _ask(self, question: SegmentQuestion, by: By | Each, overall: bool) -> pl.Expr:
         if by is not None or overall:
@@ -51,7 +54,7 @@ class TaskExpr(Verbs[pl.Expr]):
                 "An expression takes no by= or overall=, as its segments are the groups of the "
                 "query. Use it in .group_by(...).agg(...), or follow it with .over(...)."
             )
-        return as_expression(self._spec, question)
+        return as_expression(self._specs, question)
 
 
 class BinaryExpr(TaskExpr, BinaryVerbs[pl.Expr], CurveVerbs[pl.Expr]):
@@ -76,7 +79,12 @@ class BinaryExpr(TaskExpr, BinaryVerbs[pl.Expr], CurveVerbs[pl.Expr]):
         >>> log.select(pl.col("y").eval.binary("p").outcome()).to_series().to_list()
         ['tp', 'tn', 'fn', None]
         """
-        scan = Scan((self._spec,), PREDICTIONS)
+        if self._settings.model is not None:
+            raise EvalError(
+                "outcome gives one value for each row, so it takes one model. Make an expression "
+                'for each, as in binary(score="new").outcome().alias("new_outcome").'
+            )
+        scan = Scan(self._specs, PREDICTIONS)
 
         def classify(packed: pl.Series) -> pl.Series:
             frame = packed.struct.unnest()

@@ -87,10 +87,10 @@ def summarize_files(
     )
     with closing(results), tqdm(results, total=len(paths), unit="file", disable=None) as progress:
         summaries = iter(progress)
-        total = next(summaries)._parts
+        total = next(summaries)
         for summary in summaries:
-            total = total.plus(summary._parts.contents, summary._parts.reduced, same_task=True)
-    return Summary._of(total)
+            total = total._plus(summary, same_task=True)
+    return total
 
 
 def _require_usable(executor: object) -> None:

@@ -8,8 +8,10 @@ from typing import Generic, TypeVar, cast
 
 import polars as pl
 
+from polars_eval.errors import EvalError
 from polars_eval.inference.intervals import CI
 from polars_eval.inputs.arguments import Column, as_list, expand
+from polars_eval.inputs.models import describe, threshold_of, without_model
 from polars_eval.inputs.segments import By, Each
 from polars_eval.inputs.spec import ClassScores, Spec
 from polars_eval.inputs.thresholds import Threshold, Thresholds
@@ -32,20 +34,20 @@ OwnSummary = TypeVar("OwnSummary", bound=Summary)
 
 
 class Task(SourceVerbs[Frame], Generic[Frame, OwnSummary]):
-    """A frame, and which of its columns hold a model's predictions."""
+    """A frame, and which of its columns hold the predictions of a model, or of several."""
 
-    def __init__(self, data: Frame, spec: Spec) -> None:
+    def __init__(self, data: Frame, *specs: Spec) -> None:
         self._data: Frame = data
-        self._spec, self._settings = spec, spec.settings
-        self._source: FrameSource = FrameSource(data, spec)
+        self._specs, self._settings = specs, specs[0].settings
+        self._source: FrameSource = FrameSource(data, *specs)
 
     def __repr__(self) -> str:
         data = self._data
         rows = f"{data.height:,} rows" if isinstance(data, pl.DataFrame) else "lazy"
-        return f"<{self._settings.kind} task: {self._settings}; {rows}>"
+        return f"<{self._settings.kind} task: {describe(self._source.models)}; {rows}>"
 
     def _ask(self, question: Question, by: By | Each, overall: bool, *rivals: Spec) -> Frame:
-        source = FrameSource(self._data, self._spec, *rivals)
+        source = FrameSource(self._data, *self._specs, *rivals)
         if isinstance(self._data, pl.DataFrame):
             return source.answer(question, by, overall)
         return source.answer_lazily(question, by, overall)
@@ -80,9 +82,15 @@ class Task(SourceVerbs[Frame], Generic[Frame, OwnSummary]):
         │ recall ┆ 0.5        ┆ 0.001953 ┆ better  │
         └────────┴────────────┴──────────┴─────────┘
         """
+        if self._settings.model is not None:
+            raise EvalError(
+                "compare tests one model against a challenger, and this task takes several. Add "
+                "the challenger to them and use .leaderboard(), or name one model's column."
+            )
         model = expand(challenger, self._data)
-        rival = KINDS[self._settings.kind].challenger(self._spec, model, self._data)
-        rival = rival if threshold is None else rival.with_threshold(threshold)
+        rival = KINDS[self._settings.kind].challenger(self._specs[0], model, self._data)
+        if threshold is not None:
+            rival = rival.with_threshold(threshold_of(threshold, None, self._data))
         return self._ask(
             Comparison(self._settings, rival.settings, metrics, ci), by, overall, rival
         )
@@ -183,16 +191,21 @@ class Task(SourceVerbs[Frame], Generic[Frame, OwnSummary]):
         │ 4   ┆ 0         ┆ 0.5    ┆ 0.75    ┆ 0.0           │
         └─────┴───────────┴────────┴─────────┴───────────────┘
         """
+        schema = self._data.collect_schema()
         by = None if by is None else as_list(by)  # An iterator can be read only once.
-        identities, broken = describe_keys(by, self._data.collect_schema())
-        contents = Contents.of(self._spec, identities, thresholds, score_bins)
-        keys = self._source.keys(by)
-        staged, read = self._source.prepare(Needs(), keys, [list(keys)], contents.needs(metrics))
+        by = without_model(by, self._source.models, schema)
+        identities, broken = describe_keys(by, schema)
+        contents = Contents.of_models(self._specs, identities, thresholds, score_bins)
+        keys, extra = self._source.keys(by), as_list(metrics)
+        needs = Needs.union(each.needs(extra) for each in contents)
+        staged, read = self._source.prepare(Needs(), keys, [list(keys)], needs)
         snapshot = read(staged)
         snapshot.slice(list(keys))  # This applies the label rules.
-        (reduced,) = snapshot.parts[tuple(keys)]
-        parts = Parts(contents, replace(reduced, broken=reduced.broken | broken))
-        return cast(OwnSummary, Summary._of(parts))
+        models = [
+            Parts(own, replace(reduced, broken=reduced.broken | broken))
+            for own, reduced in zip(contents, snapshot.parts[tuple(keys)], strict=True)
+        ]
+        return cast(OwnSummary, Summary._of(models))
 
     def report(
         self,
@@ -216,6 +229,11 @@ class Task(SourceVerbs[Frame], Generic[Frame, OwnSummary]):
         """
         from polars_eval.charts.report import write_report
 
+        if self._settings.model is not None:
+            raise EvalError(
+                "The report is of one model, and this task takes several. Choose one with "
+                ".leaderboard(), and name the task with its column."
+            )
         write_report(self._source, path, by=by, time=time, title=title)
 
 

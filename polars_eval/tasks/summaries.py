@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 import polars as pl
 
 from polars_eval.errors import EvalError, listing
 from polars_eval.inputs.arguments import as_list
+from polars_eval.inputs.models import describe
 from polars_eval.inputs.segments import By, Each
 from polars_eval.inputs.thresholds import Thresholds
 from polars_eval.questions.question import Question
 from polars_eval.state.columns import N
 from polars_eval.summaries import loading, storage
 from polars_eval.summaries.listing import StorageOptions, find
-from polars_eval.summaries.merging import Parts
+from polars_eval.summaries.merging import Parts, added
 from polars_eval.summaries.source import SummarySource
 from polars_eval.tasks.verbs import BinaryVerbs, CurveVerbs, MulticlassVerbs, SourceVerbs
 from polars_eval.writing import PathName
 
-_NEED_ROWS = {*vars(CurveVerbs), "compare", "worst_segments", "gaps", "report"}
+_NEED_ROWS = {*vars(CurveVerbs), "compare", "leaderboard", "worst_segments", "gaps", "report"}
 
 
 class NoSuchVerb(EvalError, AttributeError):
@@ -48,18 +49,21 @@ class Summary(SourceVerbs[pl.DataFrame]):
         Summary._by_kind[kind] = cls
 
     @staticmethod
-    def _of(parts: Parts) -> Summary:
-        return Summary._by_kind.get(parts.contents.settings.kind, Summary)(parts)
+    def _of(models: Sequence[Parts]) -> Summary:
+        return Summary._by_kind.get(models[0].contents.settings.kind, Summary)(models)
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts, self._settings = parts, parts.contents.settings
-        self._source = SummarySource(parts)
+    def __init__(self, models: Sequence[Parts]) -> None:
+        self._models, self._settings = models, models[0].contents.settings
+        self._source = SummarySource(models)
+
+    def _plus(self, other: Summary, same_task: bool = False) -> Self:
+        return type(self)(added(self._models, [each.stored for each in other._models], same_task))
 
     def _ask(self, question: Question, by: By | Each, overall: bool) -> pl.DataFrame:
         return self._source.answer(question, by, overall)
 
     def _thresholds(self, given: Thresholds | None) -> Thresholds | None:
-        return self._parts.contents.thresholds if given is None else given
+        return self._source.thresholds if given is None else given
 
     def __getattr__(self, name: str) -> Any:
         kinds = [kind for kind, own in self._by_kind.items() if hasattr(own, name)]
@@ -77,17 +81,17 @@ class Summary(SourceVerbs[pl.DataFrame]):
     def __add__(self, other: Summary) -> Self:
         if not isinstance(other, Summary):
             return NotImplemented
-        return type(self)(self._parts.plus(other._parts.contents, other._parts.reduced))
+        return self._plus(other)
 
     def __radd__(self, other: int) -> Self:
         """Lets the built-in `sum` start from 0."""
         return self if other == 0 else NotImplemented
 
     def __repr__(self) -> str:
-        reduced, keys = self._parts.reduced, self._parts.contents.keys
+        reduced, keys = self._models[0].reduced, self._models[0].contents.keys
         by = f" in {reduced.size:,} segments by {listing(keys)}" if keys else ""
         size = f"{reduced.cells[N].sum():,} rows{by}"
-        return f"<{self._settings.kind} summary: {self._settings}; {size}>"
+        return f"<{self._settings.kind} summary: {describe(self._source.models)}; {size}>"
 
     def write(self, path: PathName, *, storage_options: StorageOptions = None) -> None:
         """Store as one Parquet file. An interrupted write leaves any earlier file whole.
@@ -101,9 +105,10 @@ class Summary(SourceVerbs[pl.DataFrame]):
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     summary.write(f"{folder}/monday.parquet")
         """
-        reduced = self._parts.reduced
-        in_key_order = reduced.rolled_up(reduced.segments)
-        storage.write(path, self._parts.contents, in_key_order, storage_options)
+        in_key_order = [
+            (each.contents, each.reduced.rolled_up(each.reduced.segments)) for each in self._models
+        ]
+        storage.write(path, in_key_order, storage_options)
 
 
 # Type checkers allow any verb on a Summary, whose kind may be known only once a file is read. The

@@ -50,7 +50,7 @@ def test_a_stored_summary_keeps_such_a_label_but_a_new_one_refuses_it(tmp_path, 
     with pytest.raises(pe.EvalError, match="missing label"):
         summarize("NA")
     old = summarize("b")  # relabelled, this is what release 0.1.0 stores for a label "NA"
-    tables = old._parts.reduced.tables
+    tables = old._models[0].reduced.tables
     tables[CELLS] = tables[CELLS].with_columns(pl.col("actual").replace("b", "NA"))
     old.write(tmp_path / "old.parquet")
     stored = pe.read_summary(tmp_path / "old.parquet")
