@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -41,6 +41,11 @@ class Each:
 
     def __repr__(self) -> str:
         return f"Each({', '.join(map(repr, self.slicings))})"
+
+
+def reusable(by: By | Each) -> By | Each:
+    """`by=` in a form that can be read twice, which an iterator cannot."""
+    return list(by) if isinstance(by, Iterator) else by
 
 
 @dataclass(frozen=True)
