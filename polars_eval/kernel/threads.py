@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from functools import cache, partial
 from itertools import chain, islice
 from queue import SimpleQueue
-from threading import Thread
+from threading import Thread, current_thread
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -22,6 +22,10 @@ R = TypeVar("R")
 Job: TypeAlias = tuple[Future[Any], Callable[[], Any]]
 
 SECONDS_BETWEEN_CHECKS = 0.1
+
+
+class _Worker(Thread):
+    """One of the threads that run the jobs of `in_threads`."""
 
 
 def interruptible(items: Iterable[T]) -> Iterator[T]:
@@ -39,7 +43,10 @@ def interruptible(items: Iterable[T]) -> Iterator[T]:
 
 
 def in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map` on as many threads as Polars has. `function` must not call `in_threads` itself."""
+    """`map` on as many threads as Polars has. Called from one of them, it stays on that thread."""
+    if isinstance(current_thread(), _Worker):  # Workers that waited for each other would hang.
+        yield from map(function, items)
+        return
     rest = iter(items)
     first = list(islice(rest, 2))
     items = chain(first, rest)
@@ -71,7 +78,7 @@ def _job_queue(process: int) -> SimpleQueue[Job]:
     np.empty(16 << 20, np.uint8)
     jobs: SimpleQueue[Job] = SimpleQueue()
     for _ in range(pl.thread_pool_size()):
-        Thread(target=_work, args=(jobs,), name="polars_eval", daemon=True).start()
+        _Worker(target=_work, args=(jobs,), name="polars_eval", daemon=True).start()
     return jobs
 
 
