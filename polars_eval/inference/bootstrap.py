@@ -123,7 +123,7 @@ def _resampled_tiles(
     # The default interval's own ranking statistics would be wasted on a resample.
     statistics = Needs.union(metric.needs for metric in metrics).statistics
     states = [replace(s, needs=replace(s.needs, statistics=statistics)) for s in states]
-    tables = [_with_shape(active_cells(state, values=values)) for state in states]
+    tables = [_with_shape(active_cells(s, values=values, paired=len(states) > 1)) for s in states]
     bounds = bounds_of(tables[0][SEGMENT].to_numpy(), states[0].size)
     # A user's formula runs on Polars' threads, which in an expression may all be waiting here.
     threaded = not any(metric.parts for metric in metrics)

@@ -18,6 +18,9 @@ from polars_eval.state import columns
 from polars_eval.state.base import State
 from polars_eval.state.columns import CLUSTER, SEGMENT
 
+RECORDS_AT_A_TIME = 1 << 16
+"""The working arrays of so many records stay in the processor's cache."""
+
 
 @dataclass
 class Influence:
@@ -34,6 +37,9 @@ class Influence:
     def per_record(self, segment: Array) -> Array:
         parts = (f * (k if np.ndim(k) == 0 else np.take(k, segment)) for f, k in self.terms)
         return np.asarray(sum(parts))
+
+    def of_records(self, rows: slice) -> Influence:
+        return Influence([(feature[rows], factor) for feature, factor in self.terms])
 
 
 class Design(NamedTuple):
@@ -125,7 +131,7 @@ class Records:
 
     @classmethod
     def of(cls, state: State, only_counts: bool) -> Records:
-        of_rows = CLUSTER in state.kept or not only_counts
+        of_rows = CLUSTER in state.kept or state.needs.paired_rows or not only_counts
         records: Records = state.cache.setdefault((cls, of_rows), cls(state, of_rows))
         return records
 
@@ -169,12 +175,28 @@ class Records:
         np.copyto(slope, 0, where=~np.isfinite(slope))
         return Influence([(slope, 1.0)])
 
-    def by_row(self, first: Influence, second: Influence | None = None) -> Array:
-        """The sum of the products of two influences, or of the squares of one, in each segment."""
-        product = first.per_record(self.segment)
-        product = product * (product if second is None else second.per_record(self.segment))
-        weighted = product if self.squares is None else product * self.squares
-        return sum_by(1.0 * weighted, self.segment, self.size)
+    def by_row(
+        self, first: Influence, second: Influence | None = None, split: Array | None = None
+    ) -> Array:
+        """The sum of the products of two influences, or of the squares of one, in each segment.
+
+        With `split`, a flag for each record, a segment has two sums: without the flag and with it.
+        """
+        segments, squares = self.segment, self.squares
+        size = self.size if split is None else 2 * self.size
+        step = max(RECORDS_AT_A_TIME, 4 * size)
+
+        def partial_sums(start: int) -> Array:
+            rows = slice(start, start + step)
+            segment = segments[rows].astype(np.intp)
+            with np.errstate(all="ignore"):
+                own = 1.0 * first.of_records(rows).per_record(segment)
+                own *= own if second is None else second.of_records(rows).per_record(segment)
+                if squares is not None:
+                    own *= squares[rows]
+            return sum_by(own, segment if split is None else 2 * segment + split[rows], size)
+
+        return sum(in_threads(partial_sums, range(0, len(segments), step)), np.zeros(size))
 
     def by_unit(self, first: Influence, second: Influence | None = None) -> Array:
         """The same, with each cluster's influences added up first if there are clusters."""
@@ -226,14 +248,17 @@ class Denominator(NamedTuple):
     """A slope of 1 on each of their records."""
 
 
-def active_cells(state: State, *, values: bool) -> pl.DataFrame:
+def active_cells(state: State, *, values: bool, paired: bool = True) -> pl.DataFrame:
     """The cells that have any weight, in an order that is the same for all the models of a scan.
 
-    Without `values`, cells that differ only in their rows' values are merged.
+    Without `values`, cells that differ only in their rows' values are merged. Without
+    `paired`, so are those that differ only in what the other models say.
     """
     table = state.cells.filter(pl.col(columns.weight_column(state.cells)) > 0)
     keys = columns.keys_of(table)
-    if idle := [k for k in keys if k == columns.GRID or (columns.is_value_key(k) and not values)]:
+    idle = [k for k in keys if k == columns.GRID or (columns.is_value_key(k) and not values)]
+    idle += [k for k in keys if columns.is_joint_key(k) and not paired and k not in idle]
+    if idle:
         table = cells.merge(table.drop(idle))
     keys = columns.keys_of(table)
     return table.sort(

@@ -9,9 +9,9 @@ import numpy as np
 from polars_eval.inference import counts, sums
 from polars_eval.inference.estimate import SIDES, Z95, Estimate, student
 from polars_eval.inference.influence import Design, Influence
-from polars_eval.inference.intervals import Confidence, estimate
+from polars_eval.inference.intervals import Confidence
 from polars_eval.inference.ranks import RankModel
-from polars_eval.kernel.arrays import Array, effective_size, ratio, sum_by
+from polars_eval.kernel.arrays import Array, effective_size, ratio
 from polars_eval.metrics.metric import (
     LossRatio,
     Mean,
@@ -21,13 +21,15 @@ from polars_eval.metrics.metric import (
     Share,
     linked,
 )
-from polars_eval.state.base import State
 from polars_eval.state.binary import BinaryState
 from polars_eval.state.columns import ACTUAL, SQUARED_WEIGHT, change_total
 from polars_eval.state.needs import Needs
 
 FEWEST = 5
 """A test that estimates its own variance from influences takes this many rows, or clusters."""
+MOST_STREAMED = 8
+"""With more models than this, the rows are kept to pair them. Streaming would take sums for every
+pair of models, or a cell for every combination of their predictions."""
 
 
 class Test(NamedTuple):
@@ -47,12 +49,16 @@ def _loss_of(metric: Metric[Any]) -> Any:
     return metric.form.loss if isinstance(metric.form, Mean | Share) else None
 
 
-def needs_for(metric: Metric[Any], confidence: Confidence) -> Needs:
+def needs_for(metric: Metric[Any], confidence: Confidence, models: int = 2) -> Needs:
     """Metrics of counts and means stream. The others take each row's influence."""
-    if (loss := _loss_of(metric)) is not None:
+    loss, streams = _loss_of(metric), models <= MOST_STREAMED
+    needs = Needs(paired_cells=confidence.resamples(metric), paired_rows=not streams)
+    if loss is not None and streams:
         guarded = isinstance(metric.form, Share) and confidence.weighted
-        return confidence.needs([metric], influences=guarded) | Needs(changes=(loss,))
-    return confidence.needs([metric], influences=not metric.needs.only_counts)
+        return needs | confidence.needs([metric], influences=guarded) | Needs(changes=(loss,))
+    if metric.needs.only_counts and streams and not confidence.clustered:
+        return needs | confidence.needs([metric]) | Needs(paired_cells=True)
+    return needs | confidence.needs([metric], influences=True)
 
 
 def student_test(difference: Array, error: Array, freedom: Array, z: float) -> Test:
@@ -66,29 +72,31 @@ def student_test(difference: Array, error: Array, freedom: Array, z: float) -> T
     return Test(difference + SIDES * half, np.where(alike, 1.0, p_value))
 
 
-def test(metric: Metric[Any], before: State, after: State, alike: Array, z: float) -> Test:
-    """The test of `after` less `before`. `alike` says where the two differ only by rounding."""
-    old, new = estimate(metric, before), estimate(metric, after)
-    form, difference = metric.form, np.where(alike, 0, new.value - old.value)
+def test(old: Estimate, new: Estimate, apart: int, alike: Array, z: float) -> Test:
+    """The test of `new` less `old`, which is `apart` places before it among the models.
+
+    `alike` says where the two differ only by rounding.
+    """
+    form, difference = old.metric.form, np.where(alike, 0, new.value - old.value)
     size = np.minimum(old.denominator.size, new.denominator.size)
-    plain_rows = old.records.clusters is None and not before.settings.weighted
+    plain_rows = old.records.clusters is None and not old.state.settings.weighted
     if plain_rows and isinstance(form, Share) and form.paired:
-        found = _mcnemar(difference, _variance(old, new, difference)[0], size, z)
+        found = _mcnemar(difference, _variance(old, new, apart, difference)[0], size, z)
     elif old.records.clusters is None and isinstance(form, OfRanks) and form.slopes is None:
         found = _delong(old, new, difference, size, z)
     else:
-        found = _from_influences(old, new, difference, size, z)
+        found = _from_influences(old, new, apart, difference, size, z)
         if not isinstance(form, Mean | LossRatio | Median):
             found = found.more_cautious(_from_intervals(old, new, difference, z))
     ends = found.ends * _link_slope(old, new, found.ends[1] - found.ends[0])
     return Test(np.stack([ends.min(axis=0), ends.max(axis=0)]), found.p_value)
 
 
-def _variance(old: Estimate, new: Estimate, difference: Array) -> tuple[Array, Design]:
+def _variance(old: Estimate, new: Estimate, apart: int, difference: Array) -> tuple[Array, Design]:
     """The variance of the difference if rows were independent, and what clusters do to it."""
     records = old.records
-    if (loss := _loss_of(old.metric)) is not None:
-        first, second = (old.state.sum(change_total(loss.name, 0, power)) for power in (1, 2))
+    if (loss := _loss_of(old.metric)) is not None and not old.state.needs.paired_rows:
+        first, second = (old.state.sum(change_total(loss.name, apart, power)) for power in (1, 2))
         variance = sums.variance_of_mean(old.state, difference, first, second)
         if records.clusters is None:  # The rows have streamed past, so there are no influences.
             return variance, Design.independent()
@@ -100,11 +108,11 @@ def _variance(old: Estimate, new: Estimate, difference: Array) -> tuple[Array, D
 
 
 def _from_influences(
-    old: Estimate, new: Estimate, difference: Array, size: Array, z: float
+    old: Estimate, new: Estimate, apart: int, difference: Array, size: Array, z: float
 ) -> Test:
     """Student's test. For a mean of plain rows, it is the paired t test."""
     metric, states = old.metric, [s for s in (old.state, new.state) if isinstance(s, BinaryState)]
-    variance, design = _variance(old, new, difference)
+    variance, design = _variance(old, new, apart, difference)
     freedom, variance = np.minimum(design.freedom, size - 1), design.effect * variance
     if states and metric.needs.only_counts:
         variance = variance + np.maximum(*(counts.unseen_disagreement(metric, s) for s in states))
@@ -139,11 +147,7 @@ def _delong(old: Estimate, new: Estimate, difference: Array, size: Array, z: flo
     assert isinstance(state, BinaryState)
     assert isinstance(new.state, BinaryState)
     squared = state.weighed_by(SQUARED_WEIGHT)
-    squares = change.per_record(records.segment) ** 2 * (
-        1 if records.squares is None else records.squares
-    )
-    cell = 2 * records.segment.astype(np.int64) + records.column(ACTUAL)
-    variances = sum_by(squares, cell, 2 * state.size).reshape(-1, 2).T
+    variances = records.by_row(change, split=records.column(ACTUAL)).reshape(-1, 2).T
     weights = (
         np.stack([state.negatives, state.positives]),
         np.stack([squared.negatives, squared.positives]),

@@ -108,7 +108,7 @@ class Plan:
         for loss in self.needs.losses:
             self._add_loss(columns.total(loss.name), loss, source(self.rows))
         for loss in self.needs.changes:
-            for index, rival in enumerate(self.rows.rivals):
+            for index, rival in enumerate(self.rows.rivals, 1):
                 change = loss.value(source(rival)) - loss.value(source(self.rows))
                 for power, value in (1, change), (2, change * change):
                     name = columns.change_total(loss.name, index, power)

@@ -82,8 +82,8 @@ class Rows:
 
     @property
     def rivals(self) -> list[Self]:
-        """The other models that are judged on the same rows."""
-        return [rows for rows in self.batch.models if rows is not self]
+        """The later models that are judged on the same rows."""
+        return self.batch.models[self._model + 1 :]
 
     def number(self, role: str, column: tuple[pl.Expr, pl.DataType] | None = None) -> pl.Expr:
         """A numeric column: floats as they are, other numbers as Float64."""

@@ -18,6 +18,7 @@ from polars_eval.inputs.thresholds import Threshold, Thresholds
 from polars_eval.kinds import KINDS
 from polars_eval.questions.comparing import Comparison
 from polars_eval.questions.gaps import Gaps
+from polars_eval.questions.leaderboard import Leaderboard
 from polars_eval.questions.question import Question
 from polars_eval.questions.request import Asked
 from polars_eval.questions.searching import Search
@@ -94,6 +95,42 @@ class Task(SourceVerbs[Frame], Generic[Frame, OwnSummary]):
         return self._ask(
             Comparison(self._settings, rival.settings, metrics, ci), by, overall, rival
         )
+
+    def leaderboard(
+        self,
+        metric: str | None = None,
+        *,
+        by: By | Each = None,
+        overall: bool = False,
+        ci: CI = 0.95,
+    ) -> Frame:
+        """Rank the models of a task that has several, best first, and test each against the leader.
+
+        `metric` must have a direction. By default it is `roc_auc` given binary scores, and else
+        `accuracy`, `rmse` or `ndcg_10`. `low` and `high` are a model's own interval, and `behind`
+        is its distance to the leader.
+
+        The tests are those of `compare`. `p_adjusted` allows for the whole table, and for the
+        leader having been picked from the data. `verdict` is "worse" where it is below 1 - `ci`,
+        "contender" for a model that can't be told from the best, and "best" for a leader with no
+        other contender. It is null for an undefined value, and for a metric that has no test.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": [1] * 20, "old": [1, 0] * 10, "new": [1] * 20})
+        >>> board = log.eval.binary("y", ["old", "new"]).leaderboard("recall")
+        >>> board.select("model", "rank", "value", "behind", "verdict")
+        shape: (2, 5)
+        ┌───────┬──────┬───────┬────────┬─────────┐
+        │ model ┆ rank ┆ value ┆ behind ┆ verdict │
+        │ ---   ┆ ---  ┆ ---   ┆ ---    ┆ ---     │
+        │ enum  ┆ i64  ┆ f64   ┆ f64    ┆ str     │
+        ╞═══════╪══════╪═══════╪════════╪═════════╡
+        │ new   ┆ 1    ┆ 1.0   ┆ 0.0    ┆ best    │
+        │ old   ┆ 2    ┆ 0.5   ┆ 0.5    ┆ worse   │
+        └───────┴──────┴───────┴────────┴─────────┘
+        """
+        return self._ask(Leaderboard(self._source.models, metric, ci), by, overall)
 
     def worst_segments(
         self,

@@ -47,7 +47,7 @@ def test_each_model_is_judged_on_the_rows_that_are_complete_for_all():
             assert found == pytest.approx((*counts, *scores))
 
 
-def test_each_model_is_paired_with_each_of_its_rivals():
+def test_each_model_is_paired_with_each_later_one():
     class Changes(Question):
         def result(self, slices):
             raise NotImplementedError
@@ -56,7 +56,7 @@ def test_each_model_is_paired_with_each_of_its_rivals():
     states = states_of(log, specs, Changes("changes", Needs(changes=(ABSOLUTE,))))
     errors = log.drop_nulls().with_columns((pl.col(MODELS) - pl.col("y")).abs())
     for name, state in zip(MODELS, states, strict=True):
-        for index, rival in enumerate(other for other in MODELS if other != name):
+        for index, rival in enumerate(MODELS[MODELS.index(name) + 1 :], 1):
             for power in 1, 2:
                 change = ((pl.col(rival) - pl.col(name)) ** power).sum()
                 expected = errors.group_by("g").agg(change).sort("g")[rival].to_numpy()
