@@ -11,15 +11,22 @@ Compute = Callable[[pl.DataFrame | pl.LazyFrame], pl.DataFrame]
 
 
 def deferred(verb: str, source: pl.LazyFrame, compute: Compute) -> pl.LazyFrame:
-    """A LazyFrame of `compute(source)`, whose schema is that of the result for no rows.
+    """A LazyFrame of `compute(source)`, whose schema is that of the result for no rows."""
+    schema = compute(pl.DataFrame(schema=source.collect_schema())).schema
+    return node(verb, source, schema, partial(compute, source))
+
+
+def node(
+    verb: str, source: pl.LazyFrame, schema: pl.Schema, compute: Callable[[], pl.DataFrame]
+) -> pl.LazyFrame:
+    """A LazyFrame of `compute()`, which reads `source`.
 
     Polars starts all the sources of a query at once, each on a thread of its own, but runs only a
     few `map_batches` nodes at a time. So the verb is such a node, and any number of them finish in
     bounded memory. Its input is an empty frame whose one column name describes it in `explain()`.
     """
-    schema = compute(pl.DataFrame(schema=source.collect_schema())).schema
     description = f"eval.{verb} of\n{source.explain()}"
-    run = partial(_run_outside_the_pool, partial(compute, source), schema)
+    run = partial(_run_outside_the_pool, compute, schema)
     return pl.LazyFrame(schema={description: pl.Null}).map_batches(run, schema=schema)
 
 

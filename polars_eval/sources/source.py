@@ -42,7 +42,7 @@ class Snapshot:
         self.models, self.needs, self.parts = models, needs, parts
         self._slices: dict[Names, Slice] = {}
 
-    def _reduced(self, names: Names) -> list[Reduced]:
+    def reduced(self, names: Names) -> list[Reduced]:
         """A slicing that was not read is rolled up from the smallest one that has its keys."""
         if names in self.parts:
             return self.parts[names]
@@ -55,7 +55,7 @@ class Snapshot:
     def slice(self, names: Sequence[str]) -> Slice:
         """The states under these keys. They are kept, so that questions share their sorts."""
         if (key := tuple(names)) not in self._slices:
-            parts = self._reduced(key)
+            parts = self.reduced(key)
             states = [
                 KINDS[settings.kind].read(settings, self.needs, reduced)
                 for settings, reduced in zip(self.models, parts, strict=True)
@@ -67,7 +67,7 @@ class Snapshot:
         """A snapshot of some of the segments of one slicing. `chosen` has a flag for each."""
         if chosen.all():
             return self
-        fewer = [reduced.only(chosen) for reduced in self._reduced(tuple(names))]
+        fewer = [reduced.only(chosen) for reduced in self.reduced(tuple(names))]
         return Snapshot(self.models, self.needs, {tuple(names): fewer})
 
     def broken_rule(self, question: Question) -> str | None:
@@ -127,6 +127,9 @@ class Source(ABC):
 
         Rows that break a rule of an `optional` question are an error only when it is asked.
         """
+
+    def require_answerable(self, question: Question) -> None:  # noqa: B027
+        """Raise, without reading, if this is a summary that lacks what the question needs."""
 
     def key_types(self, by: By | Each, overall: bool) -> dict[str, pl.DataType]:
         """The columns that come before the answer in a result."""

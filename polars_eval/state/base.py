@@ -100,6 +100,9 @@ class State:
         np.fmax.at(largest, self.column(SEGMENT), self.column(columns.largest(value.name)))
         return largest
 
+    def require_same_labels(self, reference: Self) -> None:
+        """Raise if a reference has other labels, so that its metrics mean something else."""
+
     def weighed_by(self, amount: Measure) -> Self:
         """The same cells, counted in rows (`ACTIVE`) or in squared weights (`SQUARED_WEIGHT`)."""
         return replace(self, amount=amount) if self.settings.weighted else self

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import polars as pl
 
+from polars_eval.errors import EvalError, listing
 from polars_eval.kernel.arrays import Array, sum_by
 from polars_eval.kernel.spill import Kept
 from polars_eval.state.base import State
@@ -36,6 +38,22 @@ class BinaryState(ClassifierState, ScoreCounts):
 
     actual_labels: Callable[[], pl.Series]
     """Gives the distinct labels of `actual`, as the rows have them."""
+
+    def require_same_labels(self, reference: Self) -> None:
+        own, theirs = (
+            1 if s.positive is None else s.positive for s in (self.settings, reference.settings)
+        )
+        if own != theirs:
+            raise EvalError(
+                f"The positive label is {own!r} here but {theirs!r} in the reference. "
+                "Give both sides the same labels, and the same positive=."
+            )
+        here, there = (sorted(state.actual_labels()) for state in (self, reference))
+        if len({own, *here, *there}) > 2:
+            raise EvalError(
+                f"The labels are {listing(here)} here but {listing(there)} in the reference. "
+                "Give both sides the same two, as with .replace(...)."
+            )
 
     def _split(self, *flags: str) -> Array:
         """The weight per segment for each combination of the flags, along the first axis."""

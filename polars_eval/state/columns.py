@@ -136,3 +136,23 @@ def kept_score(score: int) -> str:
 def totals_of(table: pl.DataFrame) -> list[Measure]:
     """The measures that merge by adding."""
     return [name for name in measures_of(table) if name.startswith(total(""))]
+
+
+BY_SQUARED_WEIGHT = " by squared weight"
+"""This ends the name of a value that is summed with the squares of the weights."""
+
+
+def weight_power(measure: Measure) -> int:
+    """The power of the rows' weights in a total: 0 for a number of rows, and else 1 or 2."""
+    if measure in (ROWS, N, ACTIVE, UNSCORED):
+        return 0
+    return 2 if measure in (SQUARED_WEIGHT, *BIN_SQUARES) or BY_SQUARED_WEIGHT in measure else 1
+
+
+def with_unit_weights(table: pl.DataFrame) -> dict[str, pl.Series]:
+    """The totals that a table without weights would also have if every row weighed 1."""
+    copies = {ACTIVE: N, WEIGHT: N, SQUARED_WEIGHT: N}
+    copies |= zip(BIN_SQUARES, (POSITIVES, NEGATIVES), strict=True)
+    losses = (name for name in totals_of(table) if weight_power(name) == 1)
+    copies |= {Measure(name + BY_SQUARED_WEIGHT): name for name in losses}
+    return {name: table[source] for name, source in copies.items() if source in table.columns}

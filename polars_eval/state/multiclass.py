@@ -7,13 +7,15 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
+from polars_eval.errors import EvalError, listing
 from polars_eval.inputs.arguments import require_size
 from polars_eval.inputs.classes import Classes
+from polars_eval.inputs.labels import check_spelling, union
 from polars_eval.kernel.arrays import Array, bounds_of, ratio, running_sum, sum_by
 from polars_eval.kernel.external import SpilledRanking, Table
 from polars_eval.kernel.ranking import Ranking, SortCache
@@ -55,6 +57,18 @@ class MulticlassState(ClassifierState):
     labels: pl.Series
     separate: bool
     """Whether each segment is the whole data, and so has only the classes that occur in it."""
+
+    def require_same_labels(self, reference: Self) -> None:
+        """Classes that are only found in the rows may come and go, but not all at once."""
+        own, theirs = sorted(self.labels), sorted(reference.labels)
+        pairs = (self.settings, own, theirs), (reference.settings, theirs, own)
+        strays = any((s.classes or s.score_classes) and set(b) - set(a) for s, a, b in pairs)
+        if strays or (own and theirs and set(own).isdisjoint(theirs)):
+            raise EvalError(
+                f"The classes are {listing(own)} here but {listing(theirs)} in the reference. "
+                "Give both sides the same labels, and the same classes=[...]."
+            )
+        check_spelling(union([self.labels, reference.labels]), [self.settings.names[ACTUAL]])
 
     @cached_property
     def active(self) -> Array:

@@ -41,6 +41,10 @@ class SummarySource(Source):
         stored = (self.parts[0].reduced.broken.get(COMPUTED_KEY + name) for name in self.keys(by))
         return [*filter(None, stored), *misleading_keys(by, self._key_table.schema).values()]
 
+    def require_answerable(self, question: Question) -> None:
+        for contents, stored in (each.stored for each in self.parts):
+            measures.require_answerable(contents.settings, question, stored.tables)
+
     def read(
         self,
         questions: Sequence[Question],
@@ -48,11 +52,11 @@ class SummarySource(Source):
         sets: Sequence[Sequence[str]],
         optional: Sequence[Question] = (),
     ) -> Snapshot:
+        for question in [*questions, *optional]:
+            self.require_answerable(question)
         needs = Needs.union(question.needs for question in [*questions, *optional])
         parts: dict[Names, list[Reduced]] = {names: [] for names in finest(sets)}
         for contents, stored in (each.stored for each in self.parts):
-            for question in [*questions, *optional]:
-                measures.require_answerable(contents.settings, question, stored.tables)
             wanted = measures.wanted(contents.settings, needs)
             used = replace(stored, tables={n: stored.tables[n] for n in wanted}, stored=True)
             for names, models in parts.items():

@@ -7,14 +7,15 @@ A public class takes the groups of verbs that suit its source and its kind of ta
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Generic, TypeVar
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
 import polars as pl
 
 from polars_eval.errors import EvalError
 from polars_eval.inference.intervals import CI
-from polars_eval.inputs.segments import By, Each
+from polars_eval.inputs.arguments import Column
+from polars_eval.inputs.segments import By, Each, reusable
 from polars_eval.inputs.spec import Settings
 from polars_eval.inputs.thresholds import Thresholds
 from polars_eval.questions import bins as bin_tables
@@ -26,16 +27,15 @@ from polars_eval.questions.gate import Gate, message_first
 from polars_eval.questions.question import SegmentQuestion
 from polars_eval.questions.request import Asked
 from polars_eval.questions.thresholds import pick_threshold
+from polars_eval.sources.changes import Changes
 from polars_eval.sources.source import Source
+from polars_eval.tasks import references
+from polars_eval.tasks.references import Reference
 
 if TYPE_CHECKING:
     from polars_eval.charts import Plots
 
 Result = TypeVar("Result")
-
-
-def _reusable(by: By | Each) -> By | Each:
-    return list(by) if isinstance(by, Iterator) else by
 
 
 class Verbs(ABC, Generic[Result]):
@@ -100,6 +100,56 @@ class SourceVerbs(Verbs[Result]):
         slicings = by.slicings if isinstance(by, Each) else [by]
         return [message for own in slicings for message in self._source.misleading_keys(own)]
 
+    def changes(
+        self,
+        reference: Reference,
+        *metrics: Asked,
+        by: By | Each = None,
+        time: Column | None = None,
+        overall: bool = False,
+        holding: By = None,
+        ci: CI = 0.95,
+    ) -> Result:
+        """Test each segment against the same segment in other rows, such as an earlier period.
+
+        There is a row for each segment, period and metric. `difference` is `current` minus
+        `reference`, with its interval from `low` to `high`. `p_adjusted` allows for the whole
+        table, so an unchanged model raises any verdict in at most 5% of runs. `verdict` is "better"
+        or "worse"; "higher" or "lower" for a metric with no direction; "unclear" where the evidence
+        is too weak; and null where there is no test, as for a segment on one side only.
+
+        Parameters
+        ----------
+        reference
+            A frame, to which this task is applied; a task of the same kind; or a summary.
+        metrics
+            By default, the task's own, with `selection_rate` and `mean_score` if it has them.
+        time
+            One more key, which splits only the current rows: each period meets the whole reference.
+            With `overall=True`, each period also gets rows for all its segments together.
+        holding
+            Columns whose mix is held fixed: in each segment, the current rows are reweighted to the
+            reference's shares of them. The column `mix` is then the rest of the raw difference.
+
+        Examples
+        --------
+        >>> before = pl.DataFrame({"y": 1, "p": [1] * 90 + [0] * 10})
+        >>> now = pl.DataFrame({"y": 1, "p": [1] * 70 + [0] * 30})
+        >>> result = now.eval.binary("y", "p").changes(before, "recall")
+        >>> result.select("metric", "reference", "current", "p_adjusted", "verdict")
+        shape: (1, 5)
+        ┌────────┬───────────┬─────────┬────────────┬─────────┐
+        │ metric ┆ reference ┆ current ┆ p_adjusted ┆ verdict │
+        │ ---    ┆ ---       ┆ ---     ┆ ---        ┆ ---     │
+        │ str    ┆ f64       ┆ f64     ┆ f64        ┆ str     │
+        ╞════════╪═══════════╪═════════╪════════════╪═════════╡
+        │ recall ┆ 0.9       ┆ 0.7     ┆ 0.000407   ┆ worse   │
+        └────────┴───────────┴─────────┴────────────┴─────────┘
+        """
+        other = references.source_of(reference, self._source)
+        changes = Changes(self._source, other, metrics, by, time, overall, holding, ci)
+        return cast(Result, references.answer(changes))
+
     @message_first
     def check(
         self,
@@ -130,7 +180,7 @@ class SourceVerbs(Verbs[Result]):
         │ 3   ┆ 0         ┆ 1.0    │
         └─────┴───────────┴────────┘
         """
-        by = _reusable(by)
+        by = reusable(by)
         gate = Gate(self._settings, conditions, min_n, ci, self._source.key_types(by, overall))
         return self._source.answer(gate, by, overall)
 
@@ -256,7 +306,7 @@ class GridVerbs(Verbs[Result]):
         │ 0.4       ┆ 2   ┆ 1   ┆ 0   ┆ 1   ┆ 0.666667  ┆ 1.0    │
         └───────────┴─────┴─────┴─────┴─────┴───────────┴────────┘
         """
-        by = _reusable(by)
+        by = reusable(by)
         for message in self._misleading_keys(by):
             raise EvalError(message)
         grid = self._thresholds(thresholds)

@@ -1,0 +1,180 @@
+"""`changes`: reading the current rows and a reference, and testing each pair of their segments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from polars_eval.errors import EvalError, listing
+from polars_eval.inference.intervals import CI, Confidence
+from polars_eval.inputs.arguments import Column, as_list, flatten, require_size
+from polars_eval.inputs.models import names_of, with_model
+from polars_eval.inputs.segments import By, Each, Keys, with_keys
+from polars_eval.inputs.spec import Settings
+from polars_eval.kernel.spill import closing_files
+from polars_eval.kinds import KINDS
+from polars_eval.questions import changes, request
+from polars_eval.questions.changes import Measured
+from polars_eval.questions.metrics import Metrics
+from polars_eval.questions.question import Question, stacked
+from polars_eval.questions.request import Asked
+from polars_eval.sources.holding import Holding, replaced
+from polars_eval.sources.pairing import Pairing, Pairs, SharedKeys, in_the_reference
+from polars_eval.sources.sides import Side
+from polars_eval.sources.source import Snapshot, Source
+
+UNLABELLED = ["selection_rate", "mean_score"]
+"""These join a task's default metrics, as they are known before the labels arrive."""
+
+
+class Changes:
+    """The arguments of `changes`, checked against both sources before either is read."""
+
+    def __init__(
+        self,
+        current: Source,
+        reference: Source,
+        asked: Iterable[Asked],
+        by: By | Each = None,
+        time: Column | None = None,
+        overall: bool = False,
+        holding: By = None,
+        ci: CI = 0.95,
+    ) -> None:
+        if current.settings.kind != reference.settings.kind:
+            raise EvalError(
+                f"This is a {current.settings.kind} task, and the reference is a "
+                f"{reference.settings.kind} one. Pass a task of the same kind, or its frame."
+            )
+        self.current, self.reference, self.ci = current, reference, ci
+        self._counterparts = _counterparts(current.models, reference.models)
+        self.level = Confidence.of(ci, current.settings).level
+        self.questions = self._questions(flatten(asked) or self._defaults())
+        """What to read from the current rows, and from the reference."""
+        self.metrics = self.questions[0].asked
+        self.pairing = Pairing.of(current, reference, by, time, overall)
+        self.held = self._held(None if holding is None else as_list(holding))
+
+    def _questions(self, asked: Sequence[Asked]) -> tuple[Metrics, Metrics]:
+        def question(source: Source) -> Metrics:
+            settings = source.settings
+            found = Metrics(request.resolve(settings, asked), Confidence.of(self.ci, settings))
+            source.require_answerable(found)
+            return found
+
+        own = question(self.current)
+        with in_the_reference():
+            return own, question(self.reference)
+
+    def _defaults(self) -> list[Asked]:
+        """The usual metrics that both sides can answer. One may have no scores, for instance."""
+
+        def answerable(name: str) -> bool:
+            try:
+                self._questions([name])
+            except EvalError:
+                return False
+            return True
+
+        usual = KINDS[self.current.settings.kind].defaults(self.current.settings)
+        return [*filter(answerable, [*usual, *UNLABELLED])] or [*usual]
+
+    def _held(self, holding: By) -> SharedKeys:
+        """The keys of `holding=`. They get names of their own, as one may also be in `by=`."""
+
+        def renamed(keys: Keys) -> Keys:
+            return {f"holding={name}": key for name, key in keys.items()}
+
+        own = renamed(self.current.keys(holding))
+        with in_the_reference():
+            theirs = renamed(self.reference.keys(holding))
+        return SharedKeys.of(self.current, own, self.reference, theirs)
+
+    @property
+    def schema(self) -> pl.Schema:
+        keys, names = self.pairing.blank, names_of(self.current.models)
+        keys = with_model(names, 0, keys)[:0] if names else keys
+        return with_keys(keys, changes.schema(bool(self.held.current)).to_frame()).schema
+
+    def read(self, *others: Question) -> tuple[Snapshot, Snapshot]:
+        """Read the reference, and then the current rows, which also answer the `others`."""
+        pairing, held = self.pairing, self.held
+
+        def read(source: Source, keys: Keys, finer: Keys, *questions: Question) -> Snapshot:
+            sets = [[*names, *finer] for names, _ in pairing.sets]
+            return source.read(questions, keys | finer, sets)
+
+        with in_the_reference():
+            before = read(self.reference, pairing.keys.reference, held.reference, self.questions[1])
+            if message := before.broken_rule(self.questions[1]):
+                raise EvalError(message)
+            states = before.slice(pairing.sets[0][0]).states
+        if not (states[0].n + states[0].n_missing).any():
+            raise EvalError("The reference has no rows. Check its filter, and its path.")
+        finer = pairing.time | held.current
+        after = read(self.current, pairing.keys.current, finer, self.questions[0], *others)
+        if message := after.broken_rule(self.questions[0]):
+            raise EvalError(message)
+        return before, after
+
+    @closing_files()
+    def result(self) -> pl.DataFrame:
+        return with_keys(*self.table(*self.read()))
+
+    def table(self, before: Snapshot, after: Snapshot) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The result's keys, and its other columns."""
+        keys, tables, models = [], [], names_of(self.current.models)
+        for names, is_overall in self.pairing.sets:
+            for model, counterpart in enumerate(self._counterparts):
+                old = Side(before, counterpart, self.questions[1])
+                new = Side(after, model, self.questions[0], list(self.pairing.time))
+                new.state(names).require_same_labels(old.state(names))
+                pairs = self.pairing.pairs(
+                    old.slice(names).keys, new.slice(names).keys, names, is_overall
+                )
+                count = len(self.metrics)
+                require_size("The table", "Use coarser keys.", segments=pairs.size, metrics=count)
+                pair, metric = np.divmod(np.arange(pairs.size * count), count)
+                with np.errstate(all="ignore"):  # Undefined values are NaN until they become null.
+                    by_metric = pl.concat(self._rows(old, new, names, pairs))
+                tables.append(by_metric[metric * pairs.size + pair])
+                own = with_model(models, model, pairs.keys) if models else pairs.keys
+                keys.append(own[pair] if own.width else own)
+        return stacked(keys), changes.concluded(stacked(tables), self.level)
+
+    def _rows(self, old: Side, new: Side, names: list[str], pairs: Pairs) -> Iterator[pl.DataFrame]:
+        """Each metric's rows, for one model under one list of keys."""
+        plain, versions = (old.measure(names), new.measure(names)), None
+        if self.held.current:
+            holding = Holding(old, new, names, self.pairing, self.held)
+            versions = list(holding.references()), list(holding.current())
+        for index, metric in enumerate(self.metrics):
+            sides = [
+                Measured.gathered([own[index]], at)
+                for own, at in zip(plain, pairs.rows(), strict=True)
+            ]
+            raw = None
+            if versions is not None:
+                raw = sides[1].reading.values.value - sides[0].reading.values.value
+                # Where one side has no value, there is no mix to hold, so the other is unchanged.
+                sides = [
+                    replaced(side, own, index, np.isnan(raw))
+                    for side, own in zip(sides, versions, strict=True)
+                ]
+            yield changes.rows(metric, sides[0], sides[1], raw, self.level)
+
+
+def _counterparts(current: Sequence[Settings], reference: Sequence[Settings]) -> list[int]:
+    """Each model's place in the reference: that of its name, or of the one unnamed model."""
+    own, theirs = names_of(current), names_of(reference)
+    if not theirs:
+        return [0] * len(current)
+    if not own or not set(own) <= set(theirs):
+        raise EvalError(
+            f"The reference has the models {listing(theirs)}, and this task has "
+            f"{listing(own) if own else 'one without a name'}. Give each the name that it has "
+            'there, as in score={"name": column}, or pass a reference of one model.'
+        )
+    return [theirs.index(name) for name in own]

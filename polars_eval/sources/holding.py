@@ -1,0 +1,100 @@
+"""`holding=`: reweighting the current rows to the reference's mix of some columns.
+
+This is direct standardisation. A stratum is one combination of those columns, and a part is the
+rows of one stratum in one segment and period. The parts' reduced rows are scaled and rolled up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from polars_eval.errors import EvalError, listing
+from polars_eval.kernel.arrays import Array
+from polars_eval.questions.changes import Measured
+from polars_eval.reduction.reduced import Reduced
+from polars_eval.reduction.reweighting import reweighted
+from polars_eval.sources.pairing import Pairing, SharedKeys
+from polars_eval.sources.sides import Side
+
+
+class Version(NamedTuple):
+    """One side's metrics on some of its parts. Each of the `pairs` reads the entry in `places`."""
+
+    metrics: list[Measured]
+    pairs: Array
+    places: Array
+
+
+def replaced(plain: Measured, versions: Sequence[Version], index: int, keep: Array) -> Measured:
+    """One metric for each pair: from its version or else undefined, or as it is where `keep`."""
+    parts, at, start = [plain], np.full(len(keep), -1), len(keep)
+    for version in versions:
+        parts.append(version.metrics[index])
+        at[version.pairs] = start + version.places
+        start += len(parts[-1].n)
+    return Measured.gathered(parts, np.where(keep, np.arange(len(keep)), at))
+
+
+class Holding:
+    """The parts that both sides have, in each pair of a segment and a period."""
+
+    def __init__(
+        self, old: Side, new: Side, names: list[str], pairing: Pairing, held: SharedKeys
+    ) -> None:
+        """`names` are the keys of the segments."""
+        self._old, self._new, self._finest = old, new, [*names, *held.current]
+        keys = old.slice(self._finest).keys, new.slice(self._finest).keys
+        pairs, (_, *strata) = (
+            pairing.pairs(*keys, names, False),
+            held.numbered(*keys, [*held.current]),
+        )
+        before = self._parts(old, stratum=strata[0], segment=pairs.of_reference)
+        segment = pairs.of_current // pairs.periods
+        after = self._parts(new, stratum=strata[1], segment=segment, pair=pairs.of_current)
+        if before.height and after.height and after.join(before, "stratum", "semi").is_empty():
+            raise EvalError(
+                f"No value of {listing(held.current)} occurs on both sides. Spell them alike or, "
+                "for numbers, hold their ranges, as in holding=pl.col(...).cut([10, 100])."
+            )
+        self._shared = after.join(before, ["segment", "stratum"], suffix=" before").sort("part")
+
+    def _parts(self, side: Side, **columns: Array) -> pl.DataFrame:
+        """A row for each part that has any weight."""
+        table = pl.DataFrame({"weight": 1.0 * side.state(self._finest).total, **columns})
+        return table.with_row_index("part").filter(pl.col("weight") > 0)
+
+    def _only(self, side: Side, parts: pl.Series) -> Reduced:
+        reduced = side.reduced(self._finest)
+        return reduced.only(np.isin(np.arange(reduced.size), parts.to_numpy()))
+
+    def current(self) -> Iterator[Version]:
+        """The reweighted rows. Each pair keeps its total weight."""
+        shared, side = self._shared, self._new
+        if shared.height:
+            then, now = (
+                pl.col(n) / pl.col(n).sum().over("pair") for n in ("weight before", "weight")
+            )
+            factor = shared.select(then / now).to_series().to_numpy()
+            rows = reweighted(self._only(side, shared["part"]), factor, side.settings.weighted)
+            rows = rows.rolled_up(shared.select("pair"))
+            pairs = rows.segments.to_series().to_numpy()
+            yield Version(side.measure_other(rows, reweighted=True), pairs, np.arange(len(pairs)))
+
+    def references(self) -> Iterator[Version]:
+        """The reference without the strata that a pair lacks.
+
+        Periods that lack the same strata share a version, so there is often only one.
+        """
+        by_pair = self._shared.group_by("pair", "segment").agg(parts=pl.col("part before").sort())
+        alike = by_pair.group_by("segment", "parts").agg("pair")
+        numbered = alike.with_columns(version=pl.int_range(pl.len()).over("segment"))
+        for own in numbered.sort("segment").partition_by("version"):
+            chosen = own.select("segment", "parts").explode("parts").sort("parts")
+            rows = self._only(self._old, chosen["parts"]).rolled_up(chosen.select("segment"))
+            places, pairs = own.select("pair").with_row_index().explode("pair").cast(pl.Int64)
+            metrics = self._old.measure_other(rows, reweighted=False)
+            yield Version(metrics, pairs.to_numpy(), places.to_numpy())

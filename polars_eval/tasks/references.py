@@ -1,0 +1,58 @@
+"""The `reference` argument, and running `changes` eagerly or lazily."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+import polars as pl
+
+from polars_eval.errors import EvalError
+from polars_eval.inputs.arguments import named
+from polars_eval.inputs.arrow import as_frame
+from polars_eval.inputs.spec import Spec
+from polars_eval.sources.changes import Changes
+from polars_eval.sources.deferring import node
+from polars_eval.sources.frames import FrameSource
+from polars_eval.sources.source import Source
+from polars_eval.summaries.contents import Contents
+from polars_eval.summaries.source import SummarySource
+
+Reference: TypeAlias = object
+"""A task, a summary, or any data that `pe.Eval` takes."""
+
+
+def source_of(reference: Reference, current: Source) -> Source:
+    """The reference as a source. On a frame, that is the current task."""
+    if isinstance(source := getattr(reference, "_source", None), Source):
+        return source
+    try:
+        data = as_frame(reference)
+    except EvalError as error:
+        raise EvalError(
+            f"The reference comes first, and is a frame, a task or a summary. {error}"
+        ) from None
+    if isinstance(current, SummarySource):
+        return FrameSource(data, *(_spec_of(parts.contents) for parts in current.parts))
+    assert isinstance(current, FrameSource)
+    return FrameSource(data, *current.specs)
+
+
+def _spec_of(contents: Contents) -> Spec:
+    """A summary's task, which it knows well enough to repeat only if it reads plain columns."""
+    for role, column in contents.columns.items():
+        if column.basis not in ("column", "version 1"):
+            raise EvalError(
+                f"This summary does not store how to compute its {role}, {column.printed}, so it "
+                "cannot apply its task to a frame. Pass the reference as a task or a summary."
+            )
+    columns = {role: named(column.value) for role, column in contents.columns.items()}
+    cluster = columns.pop("cluster", None)
+    return Spec(contents.settings, columns, cluster=cluster)
+
+
+def answer(changes: Changes) -> pl.DataFrame | pl.LazyFrame:
+    """The result is lazy if the current rows are."""
+    current = changes.current
+    if isinstance(current, FrameSource) and isinstance(current.data, pl.LazyFrame):
+        return node("changes", current.data, changes.schema, changes.result)
+    return changes.result()
