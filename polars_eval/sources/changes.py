@@ -83,9 +83,12 @@ class Changes:
 
     def _held(self, holding: By) -> SharedKeys:
         """The keys of `holding=`. They get names of their own, as one may also be in `by=`."""
+        prefix, taken = "holding=", [*self.pairing.keys.current, *self.pairing.time]
+        while any(name.startswith(prefix) for name in taken):
+            prefix += " "
 
         def renamed(keys: Keys) -> Keys:
-            return {f"holding={name}": key for name, key in keys.items()}
+            return {prefix + name: key for name, key in keys.items()}
 
         own = renamed(self.current.keys(holding))
         with in_the_reference():

@@ -153,6 +153,7 @@ def with_unit_weights(table: pl.DataFrame) -> dict[str, pl.Series]:
     """The totals that a table without weights would also have if every row weighed 1."""
     copies = {ACTIVE: N, WEIGHT: N, SQUARED_WEIGHT: N}
     copies |= zip(BIN_SQUARES, (POSITIVES, NEGATIVES), strict=True)
-    losses = (name for name in totals_of(table) if weight_power(name) == 1)
+    powers = set(map(power_sum, moments_in(table)))
+    losses = (name for name in totals_of(table) if weight_power(name) == 1 and name not in powers)
     copies |= {Measure(name + BY_SQUARED_WEIGHT): name for name in losses}
     return {name: table[source] for name, source in copies.items() if source in table.columns}
