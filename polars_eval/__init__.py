@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from polars_eval.inputs.segments import Each
     from polars_eval.kinds.catalogue import list_metrics
     from polars_eval.tasks.files import summarize_files
-    from polars_eval.tasks.frames import BinaryTask, MulticlassTask, RegressionTask
+    from polars_eval.tasks.frames import BinaryTask, MulticlassTask, RegressionTask, RetrievalTask
     from polars_eval.tasks.summaries import Summary, read_summary
 else:
     # These import NumPy, which takes longer than all the rest, so they load on first use.
@@ -32,6 +32,7 @@ else:
         "BinaryTask": "tasks.frames",
         "MulticlassTask": "tasks.frames",
         "RegressionTask": "tasks.frames",
+        "RetrievalTask": "tasks.frames",
     }
 
     def __getattr__(name: str) -> object:
@@ -53,6 +54,7 @@ __all__ = [
     "EvalExpr",
     "MulticlassTask",
     "RegressionTask",
+    "RetrievalTask",
     "Summary",
     "list_metrics",
     "read_summary",

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from polars_eval.inputs.arguments import Column
     from polars_eval.inputs.labels import Label
     from polars_eval.inputs.models import ModelScores, ModelThreshold, Predictions
-    from polars_eval.inputs.spec import ZeroDivision
+    from polars_eval.inputs.spec import Empty, ZeroDivision
     from polars_eval.tasks.expressions import BinaryExpr, MulticlassExpr, TaskExpr
-    from polars_eval.tasks.frames import BinaryTask, MulticlassTask, RegressionTask
+    from polars_eval.tasks.frames import BinaryTask, MulticlassTask, RegressionTask, RetrievalTask
 
     class ArrowStream(Protocol):
         def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
@@ -220,6 +220,65 @@ class Eval(Generic[Frame]):
             ),
         )
 
+    def retrieval(
+        self,
+        relevance: Column,
+        *,
+        query: Column | Iterable[Column],
+        score: Predictions | None = None,
+        rank: Predictions | None = None,
+        empty: Empty = "skip",
+        weight: Column | None = None,
+        cluster: Column | None = None,
+    ) -> RetrievalTask[Frame]:
+        """Name a task that ranks items, such as search results, from a row for each item.
+
+        Each metric is a mean over queries, and `n` counts queries. Tied items give the mean over
+        their orders.
+
+        Parameters
+        ----------
+        relevance
+            A Boolean, or a grade from 0 up. An item is relevant above 0. Null is unjudged.
+        query
+            The column, or columns, that say which list an item is in. Its rows may lie anywhere.
+        score, rank
+            One of them orders a query's items: a higher score, or a lower rank, comes first. Null
+            is an item that was not retrieved. Several models are given as in `binary`.
+        empty
+            A query with no relevant item is left out, or with "zero" scores 0.
+        weight, cluster
+            As in `binary`, with one value for each query.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"q": [1, 1, 2, 2], "click": [0, 1, 0, 0], "at": [1, 2, 1, 2]})
+        >>> log.eval.retrieval("click", query="q", rank="at").metrics("mrr", "recall_1")
+        shape: (1, 5)
+        ┌─────┬───────────┬─────────┬─────┬──────────┐
+        │ n   ┆ n_missing ┆ n_empty ┆ mrr ┆ recall_1 │
+        │ --- ┆ ---       ┆ ---     ┆ --- ┆ ---      │
+        │ i64 ┆ i64       ┆ i64     ┆ f64 ┆ f64      │
+        ╞═════╪═══════════╪═════════╪═════╪══════════╡
+        │ 1   ┆ 0         ┆ 1       ┆ 0.5 ┆ 0.0      │
+        └─────┴───────────┴─────────┴─────┴──────────┘
+        """
+        from polars_eval.inputs.arguments import as_list, expand
+        from polars_eval.kinds import RETRIEVAL
+        from polars_eval.tasks.frames import RetrievalTask
+
+        specs = RETRIEVAL.specs(
+            self._data,
+            relevance,
+            query=[own for each in as_list(query) for own in as_list(expand(each, self._data))],
+            score=score,
+            rank=rank,
+            empty=empty,
+            weight=weight,
+            cluster=cluster,
+        )
+        return RetrievalTask(self._data, *specs)
+
 
 class EvalExpr:
     """The `.eval` namespace of the column of actual values, in a form that type checkers can see.
@@ -332,6 +391,41 @@ class EvalExpr:
                 None, self._actual, predicted=predicted, weight=weight, count=count, cluster=cluster
             )
         )
+
+    def retrieval(
+        self,
+        *,
+        query: Column | Iterable[Column] | None = None,
+        score: Predictions | None = None,
+        rank: Predictions | None = None,
+        empty: Empty = "skip",
+        weight: Column | None = None,
+        cluster: Column | None = None,
+    ) -> TaskExpr:
+        """Name a task that ranks items; see `Eval.retrieval`. With no `query`, each group is one.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"q": [1, 1, 2, 2], "click": [0, 1, 1, 0], "at": [1, 2, 1, 2]})
+        >>> mrr = pl.col("click").eval.retrieval(rank="at").metrics("mrr")
+        >>> log.group_by("q").agg(mrr).sort("q").rows()
+        [(1, 0.5), (2, 1.0)]
+        """
+        from polars_eval.inputs.arguments import as_list
+        from polars_eval.kinds import RETRIEVAL
+        from polars_eval.tasks.expressions import TaskExpr
+
+        specs = RETRIEVAL.specs(
+            None,
+            self._actual,
+            query=None if query is None else as_list(query),
+            score=score,
+            rank=rank,
+            empty=empty,
+            weight=weight,
+            cluster=cluster,
+        )
+        return TaskExpr(*specs)
 
 
 # Plain properties: `pl.api.register_*_namespace` caches the namespace on the frame, and that cycle

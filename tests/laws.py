@@ -8,6 +8,7 @@ from prediction_logs import (
     CLASSES,
     Route,
     assert_same,
+    id_column,
     make_log,
     metric_names,
     task_of,
@@ -23,18 +24,20 @@ class Question:
     verb: str
     asked: list = field(default_factory=list)
     options: dict = field(default_factory=dict)
+    arguments: dict = field(default_factory=dict)
 
     def __str__(self):
         return "-".join(map(str, [self.kind, self.verb, *self.options.values()]))
 
     def __call__(self, log, by="g", route=("eager",), overall=False, **arguments):
-        task = task_of(Route(route[0], log, *route[1:]), self.kind, **arguments)
+        log = as_items(self.kind, log) if id_column(self.kind) else log
+        task = task_of(Route(route[0], log, *route[1:]), self.kind, **self.arguments | arguments)
         options = self.options | ({"overall": True} if overall else {})
         return getattr(task, self.verb)(*self.asked, by=by, **options)
 
 
 def estimates(result):
-    return result.drop("n", "n_missing", "weight", strict=False)
+    return result.drop("n", "n_missing", "n_empty", "weight", strict=False)
 
 
 def repeated(log):
@@ -69,7 +72,8 @@ def overall_is_all_the_data(ask, log):
 
 
 def every_route_and_engine_agrees(ask, log):
-    for by, arguments in ("g", {}), (None, {"weight": "w", "count": "k"}):
+    amounts = {"weight": "w"} if id_column(ask.kind) else {"weight": "w", "count": "k"}
+    for by, arguments in ("g", {}), (None, amounts):
         expected = ask(log, by, **arguments)
         for way in "lazy", "expression":
             for engine in "in-memory", "streaming":
@@ -153,7 +157,7 @@ def a_metric_asked_alone_is_the_same(ask, log):
     together = ask(log, weight="w")
     for name in ask.asked:
         alone = replace(ask, asked=[name])(log, weight="w")
-        assert_same(alone, together.select("g", "n", "n_missing", name))
+        assert_same(alone, together.select("g", *ALL_KINDS[ask.kind].unit.counts, name))
 
 
 def entry_of(ask, name):
@@ -165,4 +169,22 @@ def catalogue(kind):
 
 
 def untidy_log(kind, seed=0):
-    return with_holes(make_log(kind, seed, rows=150), seed)
+    """A log with a row for each unit, so that the laws split, repeat and weigh whole units.
+
+    A unit that spans rows has them in the List `items`. The model's columns are then 1, or missing
+    where they are to be missing in all its items.
+    """
+    if (unit := id_column(kind)) is None:
+        return with_holes(make_log(kind, seed, rows=150), seed)
+    log = make_log(kind, seed, rows=600)
+    own = log.drop("g", "w", "k", unit).columns
+    units = log.group_by(unit, "g", "w", "k", maintain_order=True).agg(items=pl.struct(own))
+    holed = with_holes(units.select("g", "w", "k", **dict.fromkeys(own, 1.0)), seed)
+    return holed.with_columns(units["items"].gather(np.arange(holed.height) % units.height))
+
+
+def as_items(kind, units):
+    """An `untidy_log` of units that span rows as a row for each item, in no order."""
+    rows = units.with_row_index(id_column(kind)).explode("items", empty_as_null=False)
+    own = (pl.col(name) * pl.col("items").struct[name] for name in rows["items"].struct.fields)
+    return rows.with_columns(own).drop("items").sample(fraction=1, shuffle=True, seed=0)

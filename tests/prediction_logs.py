@@ -13,7 +13,9 @@ from polars_eval.kinds import KINDS as ALL_KINDS
 from polars_eval.tasks.expressions import TaskExpr
 from polars_eval.tasks.frames import Task
 
-KINDS = list(ALL_KINDS)
+EVERY_KIND = list(ALL_KINDS)
+KINDS = [name for name, kind in ALL_KINDS.items() if kind.unit.collapse is None]
+"""The kinds whose unit is a row, so that a test may split, repeat or count a log's rows."""
 
 
 def arguments_of(kind):
@@ -55,16 +57,29 @@ def make_log(kind, seed=0, rows=240, segments=3):
     model = ALL_KINDS[kind].example(rng, rows).rows.to_dict()
     whole = rng.integers(4, size=rows)
     weights = {"w": rng.exponential(2, rows) * (whole > 0), "k": whole}
-    return pl.DataFrame({"g": rng.integers(segments, size=rows), **model, **weights})
+    log = pl.DataFrame({"g": rng.integers(segments, size=rows), **model, **weights})
+    return one_for_each_unit(kind, log, "g", "w", "k")
+
+
+def id_column(kind):
+    """The column of a generated log that names its units, or None if each row is one."""
+    return arguments_of(kind).get(ALL_KINDS[kind].unit.name)
+
+
+def one_for_each_unit(kind, log, *names):
+    """The log with one value of these columns in all the rows of a unit, such as a query."""
+    unit = id_column(kind)
+    return log if unit is None else log.with_columns(pl.col(names).first().over(unit))
 
 
 def dated_log(kind, seed=0, rows=400, days=9):
     """A log with a `day` in January 2024 and a text `region`, which is sometimes null."""
     rng = np.random.default_rng([seed, 1])
-    return make_log(kind, seed, rows).with_columns(
+    log = make_log(kind, seed, rows).with_columns(
         day=pl.Series([date(2024, 1, 1 + day) for day in rng.integers(days, size=rows)]),
         region=pl.Series(["north", "south east", None]).gather(rng.integers(3, size=rows)),
     )
+    return one_for_each_unit(kind, log, "day", "region")
 
 
 def with_holes(log, seed=0):
@@ -147,7 +162,7 @@ class Route:
     def _aggregate(self, task, verb, asked, by, options):
         wanted = [getattr(task, verb)(*asked, **options)]
         if verb == "metrics":
-            wanted.insert(0, task.metrics("n", "n_missing"))
+            wanted.insert(0, task.metrics(*ALL_KINDS[task._settings.kind].unit.counts))
         if by is None:
             result = self._collect(self.frame.lazy().select(wanted))
         else:

@@ -14,7 +14,7 @@ from polars_eval.charts.drawing import Drawing
 from polars_eval.charts.periods import Periods, is_time
 from polars_eval.charts.segments import PERIOD, SEGMENT, Segments, Slicing
 from polars_eval.charts.style import Chart, tips
-from polars_eval.charts.wording import UNDEFINED, meaning_text, number_text, rows_text
+from polars_eval.charts.wording import UNDEFINED, meaning_text, number_text
 from polars_eval.errors import EvalError
 from polars_eval.inference.intervals import CI, Confidence
 from polars_eval.inputs.dtypes import is_text
@@ -29,8 +29,11 @@ MOST_PERIODS = 400
 ROW_HEIGHT = 22
 TREND_HEIGHT = 220
 
-TIPS = tips(",.4~r", value="Value", low="Interval from", high="Interval to")
-TIPS += tips(",", n="Rows", n_missing="Rows left out")
+
+def _tips(segments: Segments) -> list[alt.Tooltip]:
+    units = segments.unit.plural.capitalize()
+    values = tips(",.4~r", value="Value", low="Interval from", high="Interval to")
+    return values + tips(",", n=units, n_missing=f"{units} left out")
 
 
 def metric(source: Source, asked: str | pl.Expr, by: By, ci: CI | None) -> Chart:
@@ -85,7 +88,7 @@ class Estimate:
         )
         base = alt.Chart().encode(alt.Y("name:N", axis=axis).scale(domain=table["name"].to_list()))
         x = self._position
-        marks = base.encode(tooltip=tips(None, name="Segment") + TIPS)
+        marks = base.encode(tooltip=tips(None, name="Segment") + _tips(segments))
         layers = [
             marks.mark_rule(color=style.COLORS[0], strokeWidth=2, opacity=0.6).encode(
                 alt.X("low:Q", **x), x2="high:Q"
@@ -104,7 +107,8 @@ class Estimate:
         if overall is not None and math.isfinite(overall):
             layers.insert(0, style.reference(x=float(f"{overall:.9g}")))  # Rounded as the data is.
             notes.append(f"Dashed is all the data: {number_text(overall)}.")
-        table = table.with_columns(rows=pl.Series(map(rows_text, table["n"]), dtype=pl.String))
+        sizes = map(segments.unit.counted, table["n"])
+        table = table.with_columns(rows=pl.Series(sizes, dtype=pl.String))
         height = ROW_HEIGHT * max(table.height, 2)
         chart = style.layered(*layers, width=style.SIDE, height=height, table=table)
         return style.titled(chart, segments.heading(self.metric.name), notes)
@@ -123,7 +127,7 @@ class Estimate:
         )
         y = self._position
         line = base.encode(alt.Y("value:Q", **y))
-        tooltip = tips(None, name="Segment", period="Period") + TIPS
+        tooltip = tips(None, name="Segment", period="Period") + _tips(segments)
         dot = 24 if table[PERIOD].n_unique() <= 60 else 6
         layers = [
             line.mark_line(strokeWidth=1.5, strokeJoin="round"),
@@ -134,7 +138,7 @@ class Estimate:
             layers.insert(0, band.encode(alt.Y("low:Q", **y), y2="high:Q"))
         notes = [*self._notes(values, "Bands"), *periods.notes, *segments.notes]
         if left_out := int(undated["n"].sum()):
-            notes.append(f"Not shown, for lack of a time: {rows_text(left_out)}.")
+            notes.append(f"Not shown, for lack of a time: {segments.unit.counted(left_out)}.")
         chart = style.layered(*layers, width=style.WIDE, height=TREND_HEIGHT, table=values)
         return style.titled(chart, segments.heading(f"{self.metric.name} over time"), notes)
 

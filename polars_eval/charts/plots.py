@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import polars as pl
 
-from polars_eval.charts import confusion, curves, density, estimates, sweep
+from polars_eval.charts import confusion, curves, cutoffs, density, estimates, sweep
 from polars_eval.charts.drawing import Drawing
 from polars_eval.charts.style import Chart
 from polars_eval.errors import EvalError
@@ -29,6 +29,7 @@ CHARTS: dict[str, Callable[..., Drawing]] = OF_SCORES | {
     "confusion_matrix": confusion.confusion_matrix,
     "predicted_vs_actual": density.predicted_vs_actual,
     "residuals": density.residuals,
+    "at_k": cutoffs.at_k,
 }
 """What a kind's `charts` can name. Each takes the source, and then options that have defaults."""
 
@@ -147,6 +148,27 @@ class Plots:
         >>> chart = log.eval.regression("y", "p").plot.predicted_vs_actual()
         """
         return self._draw("predicted_vs_actual", by)
+
+    def at_k(
+        self,
+        by: By = None,
+        *,
+        metric: str = "ndcg",
+        k: Iterable[int] | None = None,
+        ci: CI | None = 0.95,
+    ) -> Chart:
+        """A retrieval metric against its cutoff, with a band for its interval.
+
+        `metric` is a name without its `_<k>`. By default, `k` is 1, 3, 5, 10, 20, 50 and 100.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"q": [1, 1, 2, 2], "click": [0, 1, 1, 0], "at": [1, 2, 1, 2]})
+        >>> task = log.eval.retrieval("click", query="q", rank="at")
+        >>> task.plot.at_k(metric="recall", k=[1, 2]).title.text
+        'recall against k'
+        """
+        return self._draw("at_k", by, metric, k, ci)
 
     def metric(self, name: str | pl.Expr, by: By = None, *, ci: CI | None = 0.95) -> Chart:
         """A metric or a formula: a point and an interval a segment, or a line over a temporal key.

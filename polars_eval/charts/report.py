@@ -16,6 +16,7 @@ from polars_eval.inputs.segments import By, Each, Slicings
 from polars_eval.inputs.spec import Settings, argument_of
 from polars_eval.inputs.thresholds import fixed_threshold
 from polars_eval.kernel.spill import closing_files
+from polars_eval.kinds import unit_of
 from polars_eval.sources.source import Source
 from polars_eval.writing import PathName, is_url, replacing
 
@@ -61,6 +62,7 @@ def write_report(
     page = _template().render(
         title=f"Evaluation of {settings.names['actual']}" if title is None else title,
         settings=settings,
+        unit=unit_of(settings),
         facts=_facts(settings),
         level=sections.LEVEL,
         metrics=contents.defaults.asked,
@@ -81,7 +83,7 @@ def _facts(settings: Settings) -> dict[str, str]:
         facts["scores"] = ", ".join(scores)
     if settings.positive is not None:
         facts["positive class"] = wording.value_text(settings.positive)
-    if "score" in names:
+    if "score" in settings.score_roles:
         facts.setdefault("threshold", str(fixed_threshold(settings.threshold)))
     return facts
 
@@ -96,7 +98,6 @@ def _template() -> jinja2.Template:
         "meaning": wording.meaning_text,
         "count": wording.count_text,
         "share": wording.share_text,
-        "rows": wording.rows_text,
     }
     return environment.from_string((files(__package__) / "report.html").read_text("utf-8"))
 

@@ -14,7 +14,6 @@ from polars_eval.charts.segments import Slicing, largest_classes
 from polars_eval.charts.style import Chart
 from polars_eval.charts.wording import value_text
 from polars_eval.kinds import KINDS
-from polars_eval.metrics.counts import ROW_COUNTS
 from polars_eval.metrics.metric import Metric
 from polars_eval.questions.metrics import metrics, one_vs_all
 from polars_eval.questions.question import Answer, Question, SegmentQuestion, frame
@@ -25,7 +24,6 @@ from polars_eval.state.needs import Needs
 LEVEL = 0.95
 MOST_TABLE_ROWS = 200
 
-LEFT_OUT = replace(ROW_COUNTS["n_missing"], meaning="Rows that lack a label or a prediction.")
 OPTIONAL = {"calibration": "There is no calibration chart, as the scores are not probabilities."}
 """The charts whose rules the rows may break, each with the note that then takes its place."""
 
@@ -65,7 +63,7 @@ class Contents:
             for m in self.defaults.asked
             if m.name in kind.headlines
         ]
-        self._periods = periods
+        self._periods, self._unit = periods, kind.unit
         self._drawings: dict[str, Drawing] = {
             name: CHARTS[name](source)
             for name in kind.charts
@@ -102,7 +100,8 @@ class Contents:
         segments = slicing.largest(MOST_TABLE_ROWS)
         texts = [list(map(value_text, row)) for row in segments.keys.iter_rows()]
         rows = list(zip(texts, segments.ask(self.defaults).iter_rows(named=True), strict=True))
-        counts = {"n": "Rows", "n_missing": "Left out"}
+        headings = {"n": self._unit.plural, "n_missing": "left out"}
+        counts = {n: headings.get(n, n.removeprefix("n_")).capitalize() for n in self._unit.counts}
         table = Table(slicing.names, counts, self.defaults.asked, rows)
         charts = [each.by_segment().chart(slicing) for each in self._charted]
         return Section(f"By {segments.title}", charts, table, segments.notes)
@@ -112,6 +111,7 @@ class Contents:
             return Section("Over time")
         charted = list(self._charted)
         if whole.pooled.n_missing.any():
-            charted.append(Estimate(LEFT_OUT, None))
+            meaning = f"{self._unit.plural.capitalize()} that lack a label or a prediction."
+            charted.append(Estimate(replace(self._unit.counts["n_missing"], meaning=meaning), None))
         charts = [each.over_time(self._periods).chart(whole) for each in charted]
         return Section("Over time", charts)

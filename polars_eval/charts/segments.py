@@ -11,8 +11,9 @@ import numpy as np
 import polars as pl
 
 from polars_eval.charts import style
-from polars_eval.charts.wording import joined, largest_note, row_texts, rows_text
+from polars_eval.charts.wording import joined, largest_note, row_texts
 from polars_eval.inputs.segments import Slicings
+from polars_eval.kinds import unit_of
 from polars_eval.questions.metrics import one_vs_all
 from polars_eval.questions.question import Question, Slice
 from polars_eval.sources.source import Snapshot
@@ -67,12 +68,13 @@ class Segments:
 
     def __init__(self, slicing: Slicing, most: int) -> None:
         self.slicing, self.keyed = slicing, bool(slicing.names)
+        self.unit = unit_of(slicing.settings)
         self.title = joined(slicing.names)
         every = slicing.snapshot.slice(slicing.names)
         sizes = pl.Series(every.states[0].n)
         self._chosen = _is_among_largest(sizes, most).to_numpy()
         self.keys = every.keys.filter(self._chosen) if self.keyed else every.keys
-        names = row_texts(self.keys) if self.keyed else ["All rows"]
+        names = row_texts(self.keys) if self.keyed else [f"All {self.unit.plural}"]
         pairs = zip(names, sizes.filter(self._chosen), strict=True)
         self.shown = [Segment(number, name, n) for number, (name, n) in enumerate(pairs)]
         self.notes = largest_note(len(self.shown), len(sizes), "segments")
@@ -109,14 +111,14 @@ class Segments:
 
     @property
     def size_note(self) -> str:
-        return f"{rows_text(sum(segment.n for segment in self))}."
+        return f"{self.unit.counted(sum(segment.n for segment in self))}."
 
     def side_by_side(
         self, panels: list[alt.LayerChart], what: str, notes: list[str], details: Sequence[str] = ()
     ) -> style.Chart:
         """Join a panel for each segment into one chart, each under its name, size and detail."""
         about = [
-            ", ".join([rows_text(segment.n), *details[segment.number : segment.number + 1]])
+            ", ".join([self.unit.counted(segment.n), *details[segment.number : segment.number + 1]])
             for segment in self
         ]
         if not self.keyed:

@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from polars_eval.kinds.kind import ROW
 from polars_eval.metrics.metric import Metric
 
 UNDEFINED = "undefined"
@@ -76,7 +77,7 @@ def count_text(count: float) -> str:
 
 
 def rows_text(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"
+    return ROW.counted(count)
 
 
 def share_text(share: float) -> str:

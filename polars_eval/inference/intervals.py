@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from polars_eval.errors import EvalError
-from polars_eval.inference import bootstrap, classes, counts, ranks, sums
+from polars_eval.inference import bootstrap, bounded, classes, counts, ranks, sums
 from polars_eval.inference.bootstrap import Bootstrap
 from polars_eval.inference.estimate import (
     Estimate,
@@ -26,6 +26,7 @@ from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array, ratio
 from polars_eval.metrics.metric import (
     AverageOfRanks,
+    BoundedMean,
     LossRatio,
     Mean,
     Median,
@@ -92,7 +93,8 @@ class Confidence:
         needs = Needs(rows=influences)
         match metric.form:
             case Mean(loss):
-                needs |= sums.needs_for(loss, self.weighted, skewed=metric.range[0] >= 0)
+                skewed = metric.range[0] >= 0 and not isinstance(metric.form, BoundedMean)
+                needs |= sums.needs_for(loss, self.weighted, skewed)
                 needs |= Needs(losses=(loss.kept,) * influences)
             case Share(loss=loss) if loss is not None:
                 needs |= Needs(
@@ -179,6 +181,8 @@ def estimate(metric: Metric[Any], state: Any) -> Estimate:
             return classes.of_ranks(metric, form, state)
         case OfRanks() as form:
             return ranks.estimate(metric, form, state)
+        case BoundedMean() as form:
+            return bounded.estimate(metric, form, state)
         case Mean() as form:
             return sums.of_mean(metric, form, state)
         case LossRatio() as form:

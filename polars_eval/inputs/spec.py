@@ -17,6 +17,7 @@ from polars_eval.inputs.thresholds import Cutoffs, Threshold
 
 ClassScores: TypeAlias = Column | Iterable[Column] | Mapping[Any, Column]
 ZeroDivision: TypeAlias = Literal[0, "skip"]
+Empty: TypeAlias = Literal["skip", "zero"]
 
 
 def score_role(index: int) -> str:
@@ -44,6 +45,8 @@ class Settings:
     classes_from_names: bool = False
     """Whether `score_classes` holds column names, which may spell numbers."""
     zero_division: ZeroDivision = 0
+    empty: Empty | None = None
+    """What becomes of a query with no relevant item."""
     model: str | None = None
     """The model's name, in a task that takes several."""
 
@@ -57,7 +60,10 @@ class Settings:
 
     @property
     def score_count(self) -> int:
-        return len(self.score_classes) if self.score_classes else int("score" in self.names)
+        """The scores that thresholds apply to. One that orders a query's items is none of them."""
+        if self.score_classes:
+            return len(self.score_classes)
+        return int("score" in self.names and "query" not in self.names)
 
     @property
     def has_scores(self) -> bool:
@@ -65,7 +71,8 @@ class Settings:
 
     @property
     def score_roles(self) -> list[str]:
-        return [role for role in self.names if argument_of(role) in ("score", "scores")]
+        roles = self.names if self.has_scores else ()
+        return [role for role in roles if argument_of(role) in ("score", "scores")]
 
     def require_scores(self, what: str) -> None:
         if not self.has_scores:
@@ -81,6 +88,7 @@ class Settings:
         if columns := [name for role, name in self.names.items() if role not in given]:
             given["scores"] = columns
         plain = {"positive": self.positive, "threshold": self.threshold, "classes": self.classes}
+        plain["empty"] = None if self.empty == "skip" else self.empty
         return given | {name: value for name, value in plain.items() if value is not None}
 
     def __str__(self) -> str:
@@ -121,7 +129,7 @@ class Spec:
         return replace(self, settings=replace(self.settings, **changes))
 
     def with_threshold(self, threshold: Threshold) -> Spec:
-        if "score" not in self.columns:
+        if "score" not in self.settings.score_roles:
             raise EvalError("threshold= applies to a binary score=. Drop it, or pass score=.")
         spec = replace(
             self.with_columns(threshold=None).with_settings(threshold=None), cutoffs=None

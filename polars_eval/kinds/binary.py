@@ -13,7 +13,7 @@ from polars_eval.inputs.arguments import Column
 from polars_eval.inputs.labels import Label
 from polars_eval.inputs.spec import ClassScores, Settings, Spec, plain_spec
 from polars_eval.inputs.thresholds import Threshold
-from polars_eval.kinds.kind import Example, Kind, new_prediction
+from polars_eval.kinds.kind import ROW, Example, Kind, new_prediction
 from polars_eval.kinds.labels import check_labels, label_roles, seen_labels
 from polars_eval.metrics.budgets import BUDGETS
 from polars_eval.metrics.counts import COUNTS, RATES
@@ -127,6 +127,7 @@ def _example(random: np.random.Generator, rows: int) -> Example:
 
 BINARY = Kind(
     name="binary",
+    unit=ROW,
     roles=_roles,
     challenger=_challenger,
     rows=BinaryRows,

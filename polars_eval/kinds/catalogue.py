@@ -47,6 +47,8 @@ def look_up(kind: Kind, name: str) -> Metric[Any]:
     averages = [f"{own}_{how}" for how in AVERAGES]
     if kind.find(own):
         hint = f"Here it is called {own!r}."
+    elif at_k := kind.catalogue.get(re.sub(r"(@|_at_)?(\d+|k)?$", "", name.lower()) + "_<k>"):
+        hint = f"Put the cutoff in the name, as in {at_k.example.name!r}."
     elif kind.find(averages[0]):
         hint = f"Say how to average over classes ({listing(averages)}), or use one_vs_all({own!r})."
     elif others := [other.name for other in KINDS.values() if other.find(own)]:

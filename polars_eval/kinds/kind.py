@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,9 +15,11 @@ from polars_eval.inputs.arguments import Column
 from polars_eval.inputs.models import Data, specs_of
 from polars_eval.inputs.spec import ClassScores, Settings, Spec
 from polars_eval.kernel.arrays import ratio, sum_by
+from polars_eval.metrics.counts import ROW_COUNTS
 from polars_eval.metrics.metric import Entry, Metric
 from polars_eval.reduction.plans import Plan
 from polars_eval.reduction.reduced import Reduced
+from polars_eval.reduction.units import Items
 from polars_eval.rows.base import Rows
 from polars_eval.state.base import State
 from polars_eval.state.columns import ACTIVE, SEGMENT, WEIGHT
@@ -35,10 +37,29 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Unit:
+    """What `n` counts, and what intervals and tests take to be independent."""
+
+    name: str
+    plural: str
+    counts: Mapping[str, Metric[Any]]
+    """The columns that come before the metrics."""
+    collapse: Callable[[Items], pl.DataFrame] | None
+    """Makes one row of each unit, if a unit spans rows. Its IDs have the role `name`."""
+
+    def counted(self, count: int) -> str:
+        return f"1 {self.name}" if count == 1 else f"{count:,} {self.plural}"
+
+
+ROW = Unit(name="row", plural="rows", counts=ROW_COUNTS, collapse=None)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Kind:
     """No part has a default, so one that is left out fails at import, by its name."""
 
     name: str
+    unit: Unit
     roles: Callable[..., Spec]
     """Takes the actual values and the task's other arguments, and says which column is which."""
     challenger: Callable[[Spec, ClassScores, pl.DataFrame | pl.LazyFrame], Spec]
@@ -84,6 +105,10 @@ class Kind:
     def find(self, name: str) -> Metric[Any] | None:
         entries = [self.catalogue[name]] if name in self.catalogue else self.metrics
         return next(filter(None, (entry.called(name) for entry in entries)), None)
+
+
+def unit_of(settings: Settings) -> Unit:
+    return KINDS[settings.kind].unit
 
 
 def new_prediction(spec: Spec, model: ClassScores, _: object = None) -> Spec:

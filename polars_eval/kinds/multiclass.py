@@ -22,7 +22,7 @@ from polars_eval.inputs.spec import (
     plain_spec,
     score_role,
 )
-from polars_eval.kinds.kind import Example, Kind, new_prediction
+from polars_eval.kinds.kind import ROW, Example, Kind, new_prediction
 from polars_eval.kinds.labels import check_labels, label_roles, seen_labels
 from polars_eval.metrics.counts import RATES
 from polars_eval.metrics.multiclass import AVERAGES, OF_THE_MATRIX, averaged
@@ -161,6 +161,7 @@ def _example(random: np.random.Generator, rows: int) -> Example:
 
 MULTICLASS = Kind(
     name="multiclass",
+    unit=ROW,
     roles=_roles,
     challenger=_challenger,
     rows=MulticlassRows,

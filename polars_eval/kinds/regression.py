@@ -8,7 +8,7 @@ import polars as pl
 from polars_eval.inputs import arguments
 from polars_eval.inputs.arguments import Column
 from polars_eval.inputs.spec import Settings, Spec, plain_spec
-from polars_eval.kinds.kind import Example, Kind, new_prediction
+from polars_eval.kinds.kind import ROW, Example, Kind, new_prediction
 from polars_eval.metrics.regression import OF_ERRORS
 from polars_eval.reduction.plans import Plan
 from polars_eval.reduction.reduced import Reduced
@@ -49,6 +49,7 @@ def _example(random: np.random.Generator, rows: int) -> Example:
 
 REGRESSION = Kind(
     name="regression",
+    unit=ROW,
     roles=_roles,
     challenger=new_prediction,
     rows=RegressionRows,

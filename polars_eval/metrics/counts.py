@@ -203,10 +203,14 @@ RATES: list[Entry[Counts]] = [
 ]
 
 
-def _row_count(name: str, attribute: str) -> Metric[Any]:
+def row_count(name: str, attribute: str) -> Metric[Any]:
     form = NoInterval()
     return Metric(name, "", attrgetter(attribute), Needs(), None, POSITIVE, form, is_total=True)
 
 
-ROW_COUNTS = {name: _row_count(name, name) for name in ("n", "n_missing")}
-SUPPORT = {"support": _row_count("support", "positives")}
+def is_row_count(metric: Metric[Any]) -> bool:
+    return isinstance(metric.form, NoInterval) and metric.needs == Needs() and not metric.parts
+
+
+ROW_COUNTS = {name: row_count(name, name) for name in ("n", "n_missing")}
+SUPPORT = {"support": row_count("support", "positives")}

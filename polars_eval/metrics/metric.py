@@ -76,6 +76,14 @@ class Mean:
 
 
 @dataclass(frozen=True)
+class BoundedMean(Mean):
+    """The mean of a value from 0 to 1 that may crowd at either end."""
+
+    among: Callable[[Any], Any] | None = None
+    """Gives the state of the rows that it is a mean over, where those are not all."""
+
+
+@dataclass(frozen=True)
 class OfCounts:
     """Any other function of the four confusion counts."""
 
@@ -214,10 +222,15 @@ class Family(Generic[Read]):
     domain: str
     allows: Callable[[float], bool]
     build: Callable[[str, float], Metric[Read]]
+    stored: tuple[float, ...] = ()
+    """The numbers whose metrics a summary keeps without being asked."""
+
+    def member(self, number: float) -> Metric[Read]:
+        return self.build(re.sub(r"<.*>", str(number), self.name), number)
 
     @property
     def example(self) -> Metric[Read]:
-        return self.build(re.sub(r"<.*>", str(self.usual), self.name), self.usual)
+        return self.member(self.usual)
 
     def called(self, name: str) -> Metric[Read] | None:
         """The member that has this name, if the name fits the family."""

@@ -230,6 +230,11 @@ OF_THE_MATRIX: list[Entry[MulticlassState]] = [
         needs_scores=True,
     ),
     Family(
-        "top_<k>_accuracy", 2, "a whole number from 1", lambda k: k >= 1 and k == int(k), _top_k
+        "top_<k>_accuracy",
+        2,
+        "a whole number from 1",
+        lambda k: k >= 1 and k == int(k),
+        _top_k,
+        stored=(1, 2, 3, 4, 5),
     ),
 ]

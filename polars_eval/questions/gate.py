@@ -18,8 +18,8 @@ from polars_eval.inputs import arguments
 from polars_eval.inputs.segments import with_keys
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array
+from polars_eval.kinds import unit_of
 from polars_eval.metrics import formulas
-from polars_eval.metrics.counts import ROW_COUNTS
 from polars_eval.metrics.evaluation import Evaluator
 from polars_eval.questions import request
 from polars_eval.questions.metrics import MetricColumns, confidence_of
@@ -74,7 +74,8 @@ class Gate(SegmentQuestion):
             raise EvalError(f"{ends[0]!r} is the end of an interval. Pass ci=0.95 to check.")
         self.by_name = {m.name: m for m in request.resolve(settings, map(_metric_of, names), ())}
         asked = list(self.by_name.values())
-        self.columns = MetricColumns(ROW_COUNTS.values(), asked, confidence_of(ci, settings))
+        self.unit = unit_of(settings)
+        self.columns = MetricColumns(self.unit.counts.values(), asked, confidence_of(ci, settings))
         self.evaluators = [
             Evaluator(formulas.condition("check", condition, keys), self.columns.metrics, settings)
             for condition in self.conditions
@@ -110,7 +111,8 @@ class Gate(SegmentQuestion):
             failed[wrong] = True
             if not values["n"].sum():
                 problems.append(
-                    f"{text} has no segment to check: no row has both a label and a prediction."
+                    f"{text} has no segment to check: no {self.unit.name} has both a label and a "
+                    "prediction."
                 )
             elif not large.any():
                 problems.append(
@@ -127,8 +129,9 @@ class Gate(SegmentQuestion):
             failed |= unscored > 0
             # Every slicing holds each row once, so the rows are counted once for each slicing.
             problems.append(
-                f"{unscored.sum() // self._slicings} rows have a label but no prediction. To allow "
-                'some, add a condition such as pl.col("n_missing") <= 0.01 * pl.col("n").'
+                f"{unscored.sum() // self._slicings} {self.unit.plural} have a label but no "
+                "prediction. To allow some, add a condition such as "
+                'pl.col("n_missing") <= 0.01 * pl.col("n").'
             )
         if problems:
             failures = table.filter(failed)

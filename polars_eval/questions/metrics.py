@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,8 +13,8 @@ from polars_eval.inference.estimate import SIDES
 from polars_eval.inference.intervals import CI, Confidence
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array, as_series
-from polars_eval.kinds import BINARY
-from polars_eval.metrics.counts import COUNTS, ROW_COUNTS, SUPPORT
+from polars_eval.kinds import BINARY, unit_of
+from polars_eval.metrics.counts import COUNTS, ROW_COUNTS, SUPPORT, is_row_count
 from polars_eval.metrics.metric import Metric
 from polars_eval.questions import request
 from polars_eval.questions.question import Answer, SegmentQuestion
@@ -37,8 +37,7 @@ class MetricColumns:
         confidence: Confidence | None,
     ) -> None:
         self.metrics, self.confidence = request.beside(list(always), asked), confidence
-        exact = (ROW_COUNTS | SUPPORT).values()
-        self.uncertain = [] if confidence is None else [m for m in asked if m not in exact]
+        self.uncertain = [] if confidence is None else [m for m in asked if not is_row_count(m)]
         self.needs = request.needs_of(self.metrics)
         if confidence is not None:
             self.needs |= confidence.needs(self.uncertain)
@@ -112,16 +111,22 @@ class MetricColumns:
 
 
 class Metrics(SegmentQuestion):
-    """`n`, `n_missing` and these metrics, in a row for each segment."""
+    """The `counts`, such as `n`, and then these metrics, in a row for each segment."""
 
-    def __init__(self, asked: Sequence[Metric[Any]], confidence: Confidence | None) -> None:
+    def __init__(
+        self,
+        asked: Sequence[Metric[Any]],
+        confidence: Confidence | None,
+        counts: Mapping[str, Metric[Any]] = ROW_COUNTS,
+    ) -> None:
         self.asked, self.confidence = asked, confidence
-        self.columns = MetricColumns(ROW_COUNTS.values(), asked, confidence)
+        self.columns = MetricColumns(counts.values(), asked, confidence)
         super().__init__("metrics", self.columns.needs, self.columns.answer, self.columns.metrics)
 
 
 def metrics(settings: Settings, asked: Iterable[Asked], ci: CI | None) -> Metrics:
-    return Metrics(request.resolve(settings, asked), confidence_of(ci, settings))
+    counts = unit_of(settings).counts
+    return Metrics(request.resolve(settings, asked), confidence_of(ci, settings), counts)
 
 
 def one_vs_all(settings: Settings, asked: Iterable[Asked], ci: CI | None) -> SegmentQuestion:

@@ -12,7 +12,6 @@ from polars_eval.inputs.arguments import flatten
 from polars_eval.inputs.spec import Settings
 from polars_eval.kinds import KINDS, Kind, catalogue
 from polars_eval.metrics import formulas
-from polars_eval.metrics.counts import ROW_COUNTS
 from polars_eval.metrics.metric import Metric
 from polars_eval.state.needs import Needs
 
@@ -25,14 +24,14 @@ def resolve(
     default: Sequence[str] | None = None,
     *,
     kind: Kind | None = None,
-    extra: Mapping[str, Metric[Any]] = ROW_COUNTS,
+    extra: Mapping[str, Metric[Any]] | None = None,
 ) -> list[Metric[Any]]:
     """The metrics asked for, or else the default ones. `kind` overrides the task's catalogue."""
     listed = kind or KINDS[settings.kind]
     items = flatten(asked) or list(listed.defaults(settings) if default is None else default)
 
     def named(name: str) -> Metric[Any]:
-        metric = extra.get(name) or catalogue.look_up(listed, name)
+        metric = (extra or listed.unit.counts).get(name) or catalogue.look_up(listed, name)
         if metric.needs_scores:
             settings.require_scores(repr(name))
         return metric

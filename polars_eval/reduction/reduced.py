@@ -32,6 +32,8 @@ class Reduced:
     stored: bool = False
     """Whether this comes from a summary. The checks on single labels, such as "NA", are then
     skipped, so that a stored file stays readable when a release makes them stricter."""
+    id_sample: str | None = None
+    """For a summary of units that span rows, a sample of their IDs; see `sampling.py`."""
 
     @property
     def size(self) -> int:

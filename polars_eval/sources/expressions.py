@@ -14,7 +14,7 @@ import polars as pl
 from polars_eval.inputs.expressions import may_be_random
 from polars_eval.inputs.models import names_of, with_model
 from polars_eval.inputs.spec import Spec
-from polars_eval.kinds import KINDS
+from polars_eval.kinds import KINDS, unit_of
 from polars_eval.questions.metrics import MetricColumns, Metrics
 from polars_eval.questions.question import Answer, SegmentQuestion, stacked
 from polars_eval.reduction import cells
@@ -34,12 +34,12 @@ def as_expression(specs: Sequence[Spec], question: SegmentQuestion) -> pl.Expr:
     if not isinstance(question, Metrics):
         return _outputs(specs, question, None)[question.verb]
     # The in-memory engine evaluates each output column separately, so each computes only what its
-    # own metric needs. But all metrics of counts share one table, and with random arguments all
-    # metrics must see the same draw.
+    # own metric needs. But all metrics of counts share one table, with random arguments all
+    # metrics must see the same draw, and units that span rows are collapsed only once.
     alike = defaultdict(list)
-    one_draw = any(map(may_be_random, spec.columns.values()))
+    as_one = unit_of(spec.settings).collapse or any(map(may_be_random, spec.columns.values()))
     for metric in question.asked:
-        alike[None if one_draw or metric.needs.only_counts else metric.needs].append(metric)
+        alike[None if as_one or metric.needs.only_counts else metric.needs].append(metric)
     outputs: dict[str, pl.Expr] = {}
     for together in alike.values():
         names = MetricColumns([], together, question.confidence).names

@@ -75,7 +75,9 @@ class FrameSource(Source):
 
         def read(rows: AnyFrame) -> Snapshot:
             columns = [[staged_name[name] for name in names] for names in slicings]
-            parts = dict(zip(slicings, scan.reduce(rows, columns, needs.rules), strict=True))
+            names = dict(zip(staged, keys, strict=True))
+            reduced = scan.reduce(rows, columns, needs.rules, key_names=names)
+            parts = dict(zip(slicings, reduced, strict=True))
             return Snapshot(self.models, scan.needs, parts)
 
         return self.data.select(**staged, **scan.columns()), read

@@ -19,7 +19,7 @@ def reducer_for(scan: Scan, typed: Typed, estimates_only: bool) -> Aggregated | 
     """Prefer aggregates that stream, if the arguments and the plan allow them."""
     arguments = scan.specs[0].columns.values()
     per_row = all(map(is_per_row, arguments)) and not all(map(is_constant, arguments))
-    if per_row and len(scan.specs) == 1:
+    if per_row and len(scan.specs) == 1 and scan.unit.collapse is None:
         (plan,) = scan.plans(typed)
         if can_aggregate(plan):
             if not (columns := columns_to_gather(plan)):

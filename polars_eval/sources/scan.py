@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import polars as pl
 
+from polars_eval.inputs.arguments import describe
 from polars_eval.inputs.expressions import is_constant
 from polars_eval.inputs.spec import Spec
-from polars_eval.kinds import KINDS
+from polars_eval.kinds.kind import KINDS, Unit, unit_of
 from polars_eval.reduction.plans import Plan
 from polars_eval.reduction.reduced import Reduced
 from polars_eval.reduction.reducer import in_batches, reduce
+from polars_eval.reduction.sampling import sample_of
+from polars_eval.reduction.units import Items
 from polars_eval.rows.base import Batch, Rows, Rule
 from polars_eval.state.columns import CLUSTER, GRID, joint_key
 from polars_eval.state.needs import Needs
@@ -37,6 +40,16 @@ class Scan:
     specs: Sequence[Spec]
     needs: Needs
 
+    @property
+    def unit(self) -> Unit:
+        return unit_of(self.specs[0].settings)
+
+    @property
+    def _cluster(self) -> pl.Expr | None:
+        """The clusters, if they are read. Where a unit spans rows, they are always checked."""
+        cluster = self.specs[0].cluster if self.needs.cluster is None else self.needs.cluster
+        return cluster if self.needs.clusters or self.unit.collapse else None
+
     def _roles(self, spec: Spec) -> dict[str, pl.Expr]:
         if spec.cutoffs is not None and self.needs.predictions:
             given = (column for each in self.specs for column in each.columns.values())
@@ -53,10 +66,7 @@ class Scan:
         }
         if all(map(is_constant, columns.values())):  # Polars would make a single row of these.
             columns["row"] = pl.int_range(pl.len())
-        cluster = self.specs[0].cluster if self.needs.cluster is None else self.needs.cluster
-        return (
-            columns | {CLUSTER: cluster} if self.needs.clusters and cluster is not None else columns
-        )
+        return columns if self._cluster is None else columns | {CLUSTER: self._cluster}
 
     def rows(self, typed: Typed, all_finite: bool = False) -> list[Rows]:
         batch = Batch(all_finite, CLUSTER in typed and typed[CLUSTER][1].is_integer())
@@ -85,8 +95,35 @@ class Scan:
         slicings: Sequence[list[str]],
         fatal: Container[Rule],
         groups: pl.DataFrame | None = None,
+        key_names: Mapping[str, str] = {},
     ) -> list[list[Reduced]]:
-        """Reduce a frame of `columns` and of keys; see `reducer.reduce`."""
+        """Reduce a frame of `columns` and of keys; see `reducer.reduce`.
+
+        `key_names` has the user's name of each key, for errors.
+        """
+        sample = None
+        if self.unit.collapse is not None:
+            staged = self.unit.collapse(self._items(staged, key_names, groups))
+            if self.needs.id_sample:
+                sample = sample_of(staged[_staged_name(0, self.unit.name)])
         planned = cache(partial(self.plans, as_typed(staged.collect_schema())))
         batches = in_batches(staged, sum(spec.settings.score_count for spec in self.specs))
-        return reduce(batches, planned, slicings, fatal, groups)
+        found = reduce(batches, planned, slicings, fatal, groups)
+        return [[replace(own, id_sample=sample) for own in models] for models in found]
+
+    def _items(
+        self,
+        staged: pl.DataFrame | pl.LazyFrame,
+        key_names: Mapping[str, str],
+        groups: pl.DataFrame | None,
+    ) -> Items:
+        """A unit's rows may lie anywhere, so they are all read at once."""
+        table = staged if isinstance(staged, pl.DataFrame) else staged.collect(engine="streaming")
+        models = [
+            (spec.settings, {role: _staged_name(model, role) for role in spec.columns})
+            for model, spec in enumerate(self.specs)
+        ]
+        shared = dict(key_names)
+        if self._cluster is not None:
+            shared[CLUSTER] = describe(self._cluster)
+        return Items(table, models, self.needs, shared, [] if groups is None else groups.columns)

@@ -11,6 +11,7 @@ from typing import Any, Generic, Literal, TypeVar
 import polars as pl
 
 from polars_eval.inputs.thresholds import Grid
+from polars_eval.kernel.lists import ListStatistic
 from polars_eval.kernel.steps import Statistic
 from polars_eval.rows.base import Rule
 
@@ -68,6 +69,8 @@ class Needs:
     kept: tuple[RowValue[Any], ...] = ()
     """Values that are held in memory for every row."""
     statistics: tuple[Statistic, ...] = ()
+    of_lists: tuple[ListStatistic, ...] = ()
+    """What is found from the ranked items of each query, for its losses to read."""
     rules: tuple[Rule, ...] = ()
     ranking: bool = False
     """Whether every row's score is held, for an exact sort."""
@@ -78,6 +81,8 @@ class Needs:
     bin_bits: int | None = None
     """The fineness of the score bins that stand in for `ranking` in a summary."""
     unscored: bool = False
+    id_sample: bool = False
+    """Whether a sample of the units' IDs is taken, where a unit spans rows."""
     rows: bool = False
     """Whether every row's labels and weight are held, for its influence on a metric."""
     clusters: bool = False

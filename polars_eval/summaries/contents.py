@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
 
@@ -24,8 +25,6 @@ from polars_eval.summaries import identity
 from polars_eval.summaries.identity import Identity
 from polars_eval.summaries.measures import require_no_ranking
 
-TOP_K = 5
-"""`top_<k>_accuracy` is kept up to this k, and beyond it on request."""
 COMPUTED_KEY = "computed key "
 """The start of a broken rule's name, for a key that `pick_threshold` must refuse."""
 
@@ -91,13 +90,11 @@ class Contents:
         asked = request.resolve(settings, arguments.as_list(extra), ())
         require_no_ranking(asked)
         names = sorted({part.name for metric in asked for part in metric.named})
-        if settings.score_classes is not None:
-            names += [f"top_{k}_accuracy" for k in range(1, TOP_K + 1)]
-        metrics = request.resolve(settings, names, ()) + [
-            entry
-            for entry in KINDS[settings.kind].metrics
-            if isinstance(entry, Metric) and (settings.has_scores or not entry.needs_scores)
-        ]
+        usual: list[Metric[Any]] = []
+        for entry in KINDS[settings.kind].metrics:
+            usual += [entry] if isinstance(entry, Metric) else map(entry.member, entry.stored)
+        metrics = request.resolve(settings, names, ())
+        metrics += [metric for metric in usual if settings.has_scores or not metric.needs_scores]
         metrics = [metric for metric in metrics if not metric.needs.ranking]
         needs = request.needs_of(metrics) | confidence.needs(metrics)
         if settings.score_classes is not None:
@@ -105,7 +102,7 @@ class Contents:
         if self.score_bins is not None:
             bits = self.score_bins.bit_length() - 1
             needs |= Needs(grid=self.grid, grid_scores=True, bin_bits=bits)
-        return needs | Needs(rules=tuple(Rule), unscored=True)
+        return needs | Needs(rules=tuple(Rule), unscored=True, id_sample=True)
 
     def merged(self, other: Contents, *, same_task: bool = False) -> Contents:
         """The contents of the two summaries together, or an error that says how they differ."""

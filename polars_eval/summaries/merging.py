@@ -13,8 +13,8 @@ import polars as pl
 
 from polars_eval.errors import EvalError, listing
 from polars_eval.inputs.segments import By, Keys, named_keys, resolve_keys, staged_key, staged_keys
-from polars_eval.kinds import KINDS
-from polars_eval.reduction import cells
+from polars_eval.kinds import KINDS, unit_of
+from polars_eval.reduction import cells, sampling
 from polars_eval.reduction.reduced import Pile, Reduced
 from polars_eval.state.columns import CELLS, SEGMENT
 from polars_eval.state.needs import Needs
@@ -42,11 +42,12 @@ class Parts:
         self._pile.add(reduced)
         self._pooled = self._pooled_and_checked(reduced.cells)
         self._key_sample = _first_values(reduced.segments)
+        self._id_sample = reduced.id_sample
 
     @property
     def reduced(self) -> Reduced:
         """All the parts merged. Each segment appears once, in no particular order."""
-        return self._pile.merged()
+        return replace(self._pile.merged(), id_sample=self._id_sample)
 
     @property
     def stored(self) -> Stored:
@@ -56,6 +57,7 @@ class Parts:
         """These parts and one more. `same_task` is as in `Identity.matches`."""
         total = copy(self)
         total.contents = self.contents.merged(contents, same_task=same_task)
+        total._id_sample = self._sample_with(reduced.id_sample)
         places = map(list(contents.keys).index, self.contents.keys)
         segments = pl.DataFrame(
             [reduced.segments.to_series(at).alias(staged_key(i)) for i, at in enumerate(places)]
@@ -69,6 +71,20 @@ class Parts:
         if keys.schema != self._key_sample.schema:
             total._pile.merged()  # This fails if an earlier key doesn't fit the wider type.
         return total
+
+    def _sample_with(self, other: str | None) -> str | None:
+        """Two parts of one unit would each count as a whole one, with the wrong value."""
+        if self._id_sample is None or other is None:
+            return None
+        if (both := sampling.merged(self._id_sample, other)) is None:
+            unit, names = unit_of(self.contents.settings), self.contents.settings.names
+            raise EvalError(
+                f"These summaries share {unit.plural}: some values of {names[unit.name]!r} are in "
+                f"both, so they cannot be merged. All the rows of a {unit.name} must be summarized "
+                "together, as in one pl.scan_parquet of the files. If the IDs are reused, add what "
+                f'tells them apart, as in {unit.name}=[..., "day"].'
+            )
+        return both
 
     def _pooled_and_checked(self, table: pl.DataFrame) -> pl.DataFrame:
         """Pool the cells of all segments, and apply the rules on labels and on counts to them."""

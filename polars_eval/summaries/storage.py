@@ -72,8 +72,11 @@ def _prefix(settings: Settings, index: int) -> str:
 
 def _header_of(contents: Contents, reduced: Reduced) -> dict[str, Any]:
     fields, stored = asdict(contents), {field: name for name, field in _FIELDS.items()}
-    if contents.settings.model is None:
-        del fields["settings"]["model"]
+    for name in "model", "empty":
+        if fields["settings"][name] is None:
+            del fields["settings"][name]
+    if reduced.id_sample is not None:
+        fields["id_sample"] = reduced.id_sample
     return {
         **fields,
         "settings": {stored.get(name, name): v for name, v in fields["settings"].items()},
@@ -147,7 +150,7 @@ def _reduced(
     }
     # A file that lacks the measures that every result needs is damaged, and fails here.
     tables[CELLS].select(measures.wanted(settings, Needs())[CELLS])
-    return Reduced(segments, tables, broken=header["broken"])
+    return Reduced(segments, tables, broken=header["broken"], id_sample=header.get("id_sample"))
 
 
 def _cells(lists: pl.Series) -> pl.DataFrame:

@@ -26,7 +26,13 @@ from polars_eval.sources.frames import FrameSource
 from polars_eval.state.needs import Needs
 from polars_eval.summaries.contents import Contents, describe_keys
 from polars_eval.summaries.merging import Parts
-from polars_eval.tasks.summaries import BinarySummary, MulticlassSummary, RegressionSummary, Summary
+from polars_eval.tasks.summaries import (
+    BinarySummary,
+    MulticlassSummary,
+    RegressionSummary,
+    RetrievalSummary,
+    Summary,
+)
 from polars_eval.tasks.verbs import BinaryVerbs, CurveVerbs, MulticlassVerbs, SourceVerbs
 from polars_eval.writing import PathName
 
@@ -301,4 +307,15 @@ class RegressionTask(Task[Frame, RegressionSummary]):
     --------
     >>> pl.DataFrame({"y": [1.0, 2.0], "p": [1.5, 2.0]}).eval.regression("y", "p")
     <regression task: actual='y', predicted='p'; 2 rows>
+    """
+
+
+class RetrievalTask(Task[Frame, RetrievalSummary]):
+    """A task that ranks the items of each query, from `frame.eval.retrieval`.
+
+    Examples
+    --------
+    >>> log = pl.DataFrame({"q": 1, "y": [1, 0], "s": [0.9, 0.6]})
+    >>> log.eval.retrieval("y", query="q", score="s")
+    <retrieval task: actual='y', query='q', score='s'; 2 rows>
     """

@@ -12,6 +12,7 @@ from polars_eval.inputs.arguments import as_list
 from polars_eval.inputs.models import describe
 from polars_eval.inputs.segments import By, Each
 from polars_eval.inputs.thresholds import Thresholds
+from polars_eval.kinds import unit_of
 from polars_eval.questions.question import Question
 from polars_eval.state.columns import N
 from polars_eval.summaries import loading, storage
@@ -90,7 +91,7 @@ class Summary(SourceVerbs[pl.DataFrame]):
     def __repr__(self) -> str:
         reduced, keys = self._models[0].reduced, self._models[0].contents.keys
         by = f" in {reduced.size:,} segments by {listing(keys)}" if keys else ""
-        size = f"{reduced.cells[N].sum():,} rows{by}"
+        size = f"{reduced.cells[N].sum():,} {unit_of(self._settings).plural}{by}"
         return f"<{self._settings.kind} summary: {describe(self._source.models)}; {size}>"
 
     def write(self, path: PathName, *, storage_options: StorageOptions = None) -> None:
@@ -122,6 +123,10 @@ class MulticlassSummary(Summary, MulticlassVerbs[pl.DataFrame], kind="multiclass
 
 
 class RegressionSummary(Summary, kind="regression"):
+    __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
+
+
+class RetrievalSummary(Summary, kind="retrieval"):
     __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
 
 

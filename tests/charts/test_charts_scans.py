@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.io.plugins import register_io_source
+from prediction_logs import id_column, one_for_each_unit
 
 import polars_eval as pe
 from polars_eval.kinds import KINDS
@@ -18,11 +19,13 @@ class Changing:
         self.kind, self.scans = kind, []
 
     def example(self, scan):
-        random, size = np.random.default_rng(scan), 500 + 50 * scan
+        random, size = np.random.default_rng(scan), 700 + 50 * scan
         rows, arguments = KINDS[self.kind].example(random, size)
-        hours = pl.duration(hours=pl.int_range(size) * 1000 // (size - 1))
+        unit = pl.col(id_column(self.kind)) if id_column(self.kind) else pl.int_range(size)
+        hours = pl.duration(hours=unit * 1000 // unit.max())
         keys = {"g": random.choice(["a", "b"], size), "h": random.integers(10, size=size)}
-        return rows.with_columns(**keys, ts=datetime(2026, 1, 1) + hours), arguments
+        rows = rows.with_columns(**keys, ts=datetime(2026, 1, 1) + hours)
+        return one_for_each_unit(self.kind, rows, *keys), arguments
 
     def read(self, columns, predicate, n_rows, batch_size):
         self.scans.append(rows := self.example(len(self.scans))[0])

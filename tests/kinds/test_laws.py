@@ -26,6 +26,7 @@ from laws import (
     zero_weights_change_only_n,
 )
 from prediction_logs import (
+    EVERY_KIND,
     KINDS,
     TABLES,
     assert_same,
@@ -52,13 +53,21 @@ def test_law(law, ask):
     law(ask, untidy_log(ask.kind, seed=LAWS.index(law)))
 
 
+@pytest.mark.parametrize("empty", ["skip", "zero"])
+@pytest.mark.parametrize("law", [a for a in LAWS if a is not counts_are_repeated_rows], ids=name_of)
+def test_law_of_queries(law, empty):
+    """A retrieval task takes no `count`."""
+    ask = replace(catalogue("retrieval"), arguments={"empty": empty})
+    law(ask, untidy_log("retrieval", seed=LAWS.index(law)))
+
+
 @pytest.mark.parametrize(
     ("law", "kind"),
     [
         (a_sweep_row_is_metrics_at_that_threshold, "binary"),
         (ranking_survives_a_monotone_transform, "binary"),
         (ranking_survives_a_monotone_transform, "multiclass"),
-        *((a_metric_asked_alone_is_the_same, kind) for kind in KINDS),
+        *((a_metric_asked_alone_is_the_same, kind) for kind in EVERY_KIND),
     ],
     ids=name_of,
 )

@@ -15,7 +15,7 @@ from scipy import stats
 import polars_eval as pe
 from polars_eval.inputs.spec import Settings, plain_spec
 from polars_eval.kinds import KINDS
-from polars_eval.kinds.kind import Example, Kind
+from polars_eval.kinds.kind import ROW, Example, Kind
 from polars_eval.metrics.metric import POSITIVE, Family, Metric, mean, mean_loss
 from polars_eval.rows.base import Rows
 from polars_eval.state.base import State
@@ -56,6 +56,7 @@ def example(random, rows):
 
 PARTS = {
     "name": "bearing",
+    "unit": ROW,
     "roles": lambda actual, **columns: plain_spec(Settings("bearing"), actual, **columns),
     "challenger": lambda spec, model, _: spec.with_columns(heading=model),
     "rows": BearingRows,

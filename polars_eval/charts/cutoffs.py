@@ -1,0 +1,84 @@
+"""A retrieval metric against the cutoff k, with a line for each segment."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from polars_eval.charts import style
+from polars_eval.charts.drawing import Drawing
+from polars_eval.charts.segments import SEGMENT, Slicing
+from polars_eval.charts.style import Chart, tips
+from polars_eval.charts.wording import UNDEFINED, meaning_text
+from polars_eval.errors import EvalError, require_choice
+from polars_eval.inference.intervals import CI
+from polars_eval.inputs import arguments
+from polars_eval.metrics.metric import Family
+from polars_eval.metrics.retrieval import CUTOFFS, OF_LISTS
+from polars_eval.questions.metrics import metrics
+from polars_eval.sources.source import Source
+
+HEIGHT = 240
+MOST_LABELS = 12
+WITH_CUTOFF = [entry.name.removesuffix("_<k>") for entry in OF_LISTS if isinstance(entry, Family)]
+
+
+def at_k(
+    source: Source, stem: str = "ndcg", k: int | Iterable[int] | None = None, ci: CI | None = 0.95
+) -> Drawing:
+    require_choice("metric", stem, WITH_CUTOFF)
+    given = CUTOFFS if k is None else arguments.as_list(k)
+    cutoffs = sorted({arguments.integer("k", each, 1) for each in given})
+    if not cutoffs:
+        raise EvalError("k= is empty. List the cutoffs, as in k=[1, 5, 10].")
+    question = metrics(source.settings, [f"{stem}_{each}" for each in cutoffs], ci)
+
+    def draw(slicing: Slicing) -> Chart:
+        segments = slicing.largest(len(style.COLORS))
+        answer = segments.ask(question)
+        names = [own.name if own.n else f"{own.name} ({UNDEFINED})" for own in segments]
+        ends = {"value": "", "low": "_low", "high": "_high"}
+        table = pl.concat(
+            answer.select(
+                "n",
+                name=pl.Series(names, dtype=pl.String).gather(answer[SEGMENT]),
+                k=pl.lit(each, pl.Int64),
+                **{
+                    field: pl.lit(
+                        answer.get_column(f"{stem}_{each}{end}", default=None), pl.Float64
+                    )
+                    for field, end in ends.items()
+                },
+            )
+            for each in cutoffs
+        )
+        colors = style.colors(names, segments.title, legend=segments.keyed)
+        base = alt.Chart().encode(_cutoff_axis(cutoffs), colors)
+        y: Any = {"axis": style.axis(f"{stem} at k", tickCount=6), "scale": alt.Scale(zero=False)}
+        line = base.encode(alt.Y("value:Q", **y))
+        tooltip = tips(None, name="Segment") + tips(",", k="k", n="Queries")
+        tooltip += tips(value="Value", low="Interval from", high="Interval to")
+        layers = [
+            line.mark_line(strokeWidth=1.5, strokeJoin="round"),
+            line.mark_circle(size=30, opacity=1).encode(tooltip=tooltip),
+        ]
+        notes = [segments.size_note, meaning_text(question.asked[0])]
+        if question.confidence is not None and table["low"].count():
+            band = base.mark_area(opacity=0.36 / max(len(names), 2))
+            layers.insert(0, band.encode(alt.Y("low:Q", **y), y2="high:Q"))
+            notes.append(f"Bands are {100 * question.confidence.level:g}% intervals.")
+        chart = style.layered(*layers, width=style.WIDE, height=HEIGHT, table=table)
+        return style.titled(chart, segments.heading(f"{stem} against k"), notes + segments.notes)
+
+    return Drawing([question], draw)
+
+
+def _cutoff_axis(cutoffs: list[int]) -> alt.X:
+    """Cutoffs that spread out as they grow, such as 1, 10 and 100, get a log scale."""
+    spread_out = cutoffs[-1] > 10 * cutoffs[0] and cutoffs[len(cutoffs) // 2] < cutoffs[-1] / 3
+    scale = alt.Scale(type="log" if spread_out else "linear", zero=False, nice=False, padding=10)
+    labels = cutoffs[:: -(-len(cutoffs) // MOST_LABELS)]
+    return alt.X("k:Q", scale=scale, axis=style.axis("k", values=labels, format=",d"))
