@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable
 
 import polars as pl
 
-from polars_eval.charts import confusion, curves, cutoffs, density, estimates, sweep
+from polars_eval.charts import changes, confusion, curves, cutoffs, density, estimates, sweep
 from polars_eval.charts.drawing import Drawing
 from polars_eval.charts.style import Chart
 from polars_eval.errors import EvalError
 from polars_eval.inference.intervals import CI
+from polars_eval.inputs.arguments import Column
 from polars_eval.inputs.segments import By
 from polars_eval.inputs.thresholds import Thresholds
 from polars_eval.kinds import KINDS
@@ -47,10 +48,11 @@ class Plots:
     'ROC curve by g'
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, source_of: Callable[[object], Source]) -> None:
+        """`source_of` turns the `reference` argument into a source."""
         if source.settings.model is not None:
             raise EvalError("The charts take one model. Name the task with one model's column.")
-        self._source = source
+        self._source, self._source_of = source, source_of
 
     def _draw(self, name: str, by: By, *options: object) -> Chart:
         source, settings = self._source, self._source.settings
@@ -182,3 +184,26 @@ class Plots:
         >>> chart = log.eval.binary("y", "p").plot.metric("recall", by="g")
         """
         return estimates.metric(self._source, name, by, ci)
+
+    def changes(
+        self,
+        reference: object,
+        name: str | pl.Expr,
+        by: By = None,
+        *,
+        time: Column | None = None,
+        holding: By = None,
+        ci: CI = 0.95,
+    ) -> Chart:
+        """A metric's differences from `changes`, with their intervals, coloured by the verdict.
+
+        With `time`, each segment has a panel. Segments that changed are shown before large ones.
+
+        Examples
+        --------
+        >>> before = pl.DataFrame({"g": ["a", "a", "b"], "y": 1, "p": [1, 1, 1]})
+        >>> now = pl.DataFrame({"g": ["a", "a", "b"], "y": 1, "p": [1, 0, 1]})
+        >>> chart = now.eval.binary("y", "p").plot.changes(before, "recall", by="g")
+        """
+        other = self._source_of(reference)
+        return changes.changes(self._source, other, name, by, time, holding, ci)

@@ -29,8 +29,9 @@ from polars_eval.state.columns import UNSCORED
 from polars_eval.state.needs import Needs
 
 _COMPANION = re.compile(
-    r"_(low|high)$|(?:(?<=roc_auc)|(?<=gini)|(?<=_macro)|(?<=_weighted))_error$"
+    r"_(low|high|change|verdict)$|(?:(?<=roc_auc)|(?<=gini)|(?<=_macro)|(?<=_weighted))_error$"
 )
+_OF_CHANGES = ("_change", "_verdict")
 
 Arguments = ParamSpec("Arguments")
 
@@ -59,9 +60,19 @@ class Gate(SegmentQuestion):
         keys: Mapping[str, pl.DataType],
     ) -> None:
         """`keys` are the columns before the metrics in the result, which conditions may name."""
-        self.conditions = [
-            part for given in arguments.flatten(conditions) for part in _split(given, keys)
+        given = arguments.flatten(conditions)
+        roots = (
+            name for own in given if isinstance(own, pl.Expr) for name in own.meta.root_names()
+        )
+        self.of_changes = [
+            name for name in dict.fromkeys(roots) if name not in keys and name.endswith(_OF_CHANGES)
         ]
+        """The names that stand for a column of `changes`, which must be passed to `compare`."""
+        self._changes = pl.DataFrame()
+        types = {name: pl.String() for name in self.of_changes if name.endswith("_verdict")} | {
+            **keys
+        }
+        self.conditions = [part for own in given for part in _split(own, types)]
         if not self.conditions:
             raise EvalError('check needs a condition, as in check(pl.col("recall") >= 0.8).')
         self.min_n = arguments.integer("min_n", min_n, 0)
@@ -77,12 +88,41 @@ class Gate(SegmentQuestion):
         self.unit = unit_of(settings)
         self.columns = MetricColumns(self.unit.counts.values(), asked, confidence_of(ci, settings))
         self.evaluators = [
-            Evaluator(formulas.condition("check", condition, keys), self.columns.metrics, settings)
+            Evaluator(formulas.condition("check", condition, types), self.columns.metrics, settings)
             for condition in self.conditions
         ]
         self.guards_predictions = "n_missing" not in names
         needs = self.columns.needs | Needs(unscored=True)
         super().__init__("check", needs, self._answer, self.columns.metrics)
+
+    @property
+    def changed(self) -> list[str]:
+        """The metrics whose change a condition names."""
+        return list(dict.fromkeys(map(_metric_of, self.of_changes)))
+
+    def compare(self, keys: pl.DataFrame, changes: pl.DataFrame) -> None:
+        """Take the result of `changes` for the metrics in `changed`, as its keys and the rest."""
+        columns = {
+            name: changes.filter(metric=_metric_of(name))[
+                "difference" if name.endswith("_change") else "verdict"
+            ]
+            for name in self.of_changes
+        }
+        self._changes = with_keys(keys.gather_every(len(self.changed)), pl.DataFrame(columns))
+
+    def _changes_of(self, keys: pl.DataFrame) -> pl.DataFrame:
+        """The changes of these segments. `changes` also lists those that only the reference has."""
+        if not keys.width:
+            return self._changes
+        names = list(map(str, range(keys.width)))
+        own, theirs = (
+            pl.DataFrame(dict(zip(names, table.get_columns(), strict=False)))
+            for table in (keys, self._changes)
+        )
+        found = own.cast(theirs.schema).join(
+            theirs.with_row_index(), names, "left", nulls_equal=True, maintain_order="left"
+        )
+        return self._changes[found["index"], keys.width :]
 
     def result(self, slices: Iterable[Slice]) -> pl.DataFrame:
         slices = list(slices)
@@ -97,6 +137,7 @@ class Gate(SegmentQuestion):
 
     def conclude(self, keys: pl.DataFrame, table: pl.DataFrame, is_overall: Array) -> pl.DataFrame:
         values, facts = table[:, :-1], table[:, -1].struct.unnest()
+        values = values.hstack(self._changes_of(keys)) if self.of_changes else values
         if absent := [name for named in self.named for name in named if name not in values]:
             raise EvalError(f"check has no {absent[0]!r} here. Name any of {values.columns}.")
         table = with_keys(keys, values)
@@ -170,7 +211,7 @@ def _split(condition: pl.Expr, keys: Mapping[str, pl.DataType]) -> list[pl.Expr]
 def _text_of(condition: pl.Expr) -> str:
     """`recall >= 0.8`, where Polars prints `[(col("recall")) >= (dyn float: 0.8)]`."""
     text = re.sub(r'col\("(.*?)"\)|dyn \w+: ', r"\1", str(condition))
-    text = re.sub(r"(?<!\w)\(([\w.-]+)\)", r"\1", text)
+    text = re.sub(r"(?<!\w)\(([\w.-]+|\"[^\"]*\")\)", r"\1", text)
     return re.sub(r"^\[(.*)\]$", r"\1", text).replace("([", "(").replace("])", ")")
 
 

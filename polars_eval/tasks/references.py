@@ -1,4 +1,4 @@
-"""The `reference` argument, and running `changes` eagerly or lazily."""
+"""The `reference` argument, and running the verbs that take it."""
 
 from __future__ import annotations
 
@@ -7,9 +7,13 @@ from typing import TypeAlias
 import polars as pl
 
 from polars_eval.errors import EvalError
+from polars_eval.inference.intervals import CI
 from polars_eval.inputs.arguments import named
 from polars_eval.inputs.arrow import as_frame
+from polars_eval.inputs.segments import By, Each
 from polars_eval.inputs.spec import Spec
+from polars_eval.kernel.spill import closing_files
+from polars_eval.questions.gate import Gate
 from polars_eval.sources.changes import Changes
 from polars_eval.sources.deferring import node
 from polars_eval.sources.frames import FrameSource
@@ -56,3 +60,19 @@ def answer(changes: Changes) -> pl.DataFrame | pl.LazyFrame:
     if isinstance(current, FrameSource) and isinstance(current.data, pl.LazyFrame):
         return node("changes", current.data, changes.schema, changes.result)
     return changes.result()
+
+
+@closing_files()
+def check(
+    gate: Gate, current: Source, reference: Reference, by: By | Each, overall: bool, ci: CI | None
+) -> pl.DataFrame:
+    """Run a gate whose conditions name changes. The current rows are read once for both."""
+    if reference is None:
+        raise EvalError(
+            f"{gate.of_changes[0]!r} compares with other rows. Pass them to check as reference=."
+        )
+    other, level = source_of(reference, current), 0.95 if ci is None else ci
+    changes = Changes(current, other, gate.changed, by, overall=overall, ci=level)
+    before, after = changes.read(gate)
+    gate.compare(*changes.table(before, after))
+    return after.ask(gate, changes.pairing.slicings)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
 import polars as pl
@@ -158,6 +159,7 @@ class SourceVerbs(Verbs[Result]):
         overall: bool = False,
         min_n: int = 0,
         ci: CI | None = None,
+        reference: Reference = None,
     ) -> pl.DataFrame:
         """Run at once, and raise `pe.CheckFailed` unless every segment meets every condition.
 
@@ -165,7 +167,8 @@ class SourceVerbs(Verbs[Result]):
         the like, and on a summary `roc_auc_error`. A null fails. So does having no segment to
         check, and so do rows with a label but no prediction, unless a condition names `n_missing`.
         A condition skips segments with fewer than `min_n` rows in the denominator of a metric that
-        it names.
+        it names. With a `reference`, conditions may name `recall_change`, `recall_verdict` and the
+        like, which are the `difference` and the `verdict` of `changes`.
 
         Examples
         --------
@@ -182,6 +185,8 @@ class SourceVerbs(Verbs[Result]):
         """
         by = reusable(by)
         gate = Gate(self._settings, conditions, min_n, ci, self._source.key_types(by, overall))
+        if gate.changed:
+            return references.check(gate, self._source, reference, by, overall, ci)
         return self._source.answer(gate, by, overall)
 
     @property
@@ -195,7 +200,7 @@ class SourceVerbs(Verbs[Result]):
         """
         from polars_eval.charts import Plots
 
-        return Plots(self._source)
+        return Plots(self._source, partial(references.source_of, current=self._source))
 
 
 class GridVerbs(Verbs[Result]):

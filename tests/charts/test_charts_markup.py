@@ -35,6 +35,8 @@ def charts(text):
     yield binary.metric(pl.col("recall").alias(f"m{text}"), key)
     yield binary.metric("recall", [time, key])
     yield binary.metric("recall", [pl.date(2024, 1, pl.int_range(8) % 2 + 1).alias(time), key])
+    yield binary.changes(log, pl.col("recall").alias(f"m{text}"), key)
+    yield binary.changes(log, "recall", key, time=time)
     yield regression.residuals(key)
     yield regression.predicted_vs_actual()
 
