@@ -2,7 +2,7 @@
 
 import numpy as np
 import polars as pl
-from prediction_logs import arguments_of, dated_log, task_of
+from prediction_logs import arguments_of, dated_log, id_column, task_of
 
 from polars_eval.inputs.models import MANY_COLUMNS, ONE_COLUMN
 
@@ -58,15 +58,16 @@ def task_of_models(log, kind, models=MODELS, **arguments):
     return task_of(log.eval, kind, **arguments_for_all(kind, models) | arguments)
 
 
-def on_shared_rows(log):
-    """The log with no prediction at all on the rows that any model lacks."""
+def on_shared_rows(log, unit=None):
+    """The log with no prediction at all for the rows, or other units, that any model lacks."""
     own = pl.selectors.starts_with(*(f"{model}_" for model in MODELS))
-    return log.with_columns(pl.when(pl.all_horizontal(own.is_not_null())).then(own))
+    known = own.is_not_null() if unit is None else own.is_not_null().any().over(unit)
+    return log.with_columns(pl.when(pl.all_horizontal(known)).then(own))
 
 
 def one_by_one(log, kind, ask, **arguments):
     """What `ask` gives for a task of each model alone on the shared rows, under the key `model`."""
-    shared = on_shared_rows(log)
+    shared = on_shared_rows(log, id_column(kind))
     tables = [
         ask(task_of(shared.eval, kind, **arguments_for(kind, model) | arguments)).select(
             pl.lit(model, MODEL).alias("model"), pl.all()

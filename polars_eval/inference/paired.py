@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from polars_eval.inference import counts, sums
 from polars_eval.inference.estimate import SIDES, Z95, Estimate, student
 from polars_eval.inference.influence import Design, Influence
 from polars_eval.inference.intervals import Confidence
-from polars_eval.inference.ranks import RankModel
+from polars_eval.inference.ranks import MEDIAN_CUT, RankModel
 from polars_eval.kernel.arrays import Array, effective_size, ratio
 from polars_eval.metrics.metric import (
     LossRatio,
@@ -58,6 +59,10 @@ def needs_for(metric: Metric[Any], confidence: Confidence, models: int = 2) -> N
         return needs | confidence.needs([metric], influences=guarded) | Needs(changes=(loss,))
     if metric.needs.only_counts and streams and not confidence.clustered:
         return needs | confidence.needs([metric]) | Needs(paired_cells=True)
+    if isinstance(metric.form, OfRanks) and metric.form.slopes is None and not confidence.clustered:
+        # DeLong's test takes the rows' own placements, and not the sums of their squares.
+        own = confidence.needs([metric], influences=True)
+        return needs | replace(own, statistics=MEDIAN_CUT * confidence.weighted)
     return needs | confidence.needs([metric], influences=True)
 
 

@@ -189,6 +189,7 @@ def estimate(metric: Metric[Any], form: OfRanks, state: BinaryState) -> Estimate
     def influence(records: Records) -> Any:
         return records.single(model.slopes())
 
-    variance = model.auc_variances().sum(axis=0) if form.slopes is None else None
+    from_sort = form.slopes is None and SQUARED_PLACEMENTS[0] in state.needs.statistics
+    variance = model.auc_variances().sum(axis=0) if from_sort else None
     found = Estimate(metric, state, model.value, ends, influence, variance, form.link)
     return found

@@ -136,8 +136,11 @@ class Ranking:
             block, rivals, carried = item
             bounds, cells = block.segment_bounds, slice(2 * block.segments.start, None)
             rivals[: bounds[1]] += carried.take(block.positive[: bounds[1]].view(np.uint8))
-            own = 2 * group_of(bounds) + block.positive
-            found[block.row] = rivals * factor[cells].take(own) + offset[cells].take(own)
+            own = np.repeat(2 * np.arange(len(bounds) - 1), np.diff(bounds))
+            own += block.positive
+            rivals *= factor[cells].take(own)
+            rivals += offset[cells].take(own)
+            found[block.row] = rivals
 
         if len(found):
             list(in_threads(fill, continued()))
@@ -147,6 +150,8 @@ class Ranking:
         """The block, the rivals above each of its rows, and in its whole last segment by label."""
         ties = None if block.tied is None else block.tie_bounds
         bounds = block.segment_bounds
+        if ties is None and self.weight is None:
+            return block, *_distinct_rivals(block.positive, bounds)
         if ties is not None:
             bounds = np.searchsorted(ties, bounds)
         weight = np.int64(1) if self.weight is None else self.weight.take(block.row)
@@ -159,6 +164,21 @@ class Ranking:
             above.append(halfway if ties is None else np.repeat(halfway, np.diff(ties)))
             ends.append(through[-1])
         return block, np.where(block.positive, above[1], above[0]), np.array(ends, np.float64)
+
+
+def _distinct_rivals(positive: Array, bounds: Array) -> tuple[Array, Array]:
+    """`Ranking._rivals_in` where no rows tie or have weights, so that it only has to count.
+
+    The k-th row of its class, at place i, has i - k rows of the other class above it.
+    """
+    rivals, ends = np.empty(len(positive)), []
+    for own in ~positive, positive:
+        places = np.flatnonzero(own)
+        first = np.searchsorted(places, bounds)
+        earlier = np.repeat((bounds - first)[:-1], np.diff(first))
+        rivals[places] = places - np.arange(len(places)) - earlier
+        ends.append(first[-1] - first[-2])
+    return rivals, np.array(ends[::-1], np.float64)
 
 
 class SortedRows:

@@ -51,6 +51,7 @@ class Leaderboard(Question):
             )
         self.metric, self.confidence = _metric(models[0], asked), Confidence.of(ci, models[0])
         needs = self.metric.needs | paired.needs_for(self.metric, self.confidence, len(models))
+        needs |= self.confidence.needs([self.metric])
         super().__init__("leaderboard", needs, [self.metric])
 
     def result_of_models(self, slices: Sequence[Slice]) -> pl.DataFrame:

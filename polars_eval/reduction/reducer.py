@@ -23,8 +23,8 @@ BATCH_VALUES = 1 << 22
 """Values read from a lazy source at a time. A single streaming `group_by` is not bounded in memory
 once it has many cells, so batches are reduced one by one and merged."""
 MOST_KEPT_BYTES = 1 << 28
-"""Once a model's kept columns are larger than this, the next batch moves them to temporary files.
-A DataFrame is a single batch, so its columns stay in memory."""
+"""Once the kept columns are larger than this for each model, the next batch moves them to temporary
+files. A DataFrame is a single batch, so its columns stay in memory."""
 EARLY_ROWS = 10_000
 """How many rows of a long frame `Plan.check_early` sees."""
 
@@ -43,7 +43,7 @@ def reduce(
     `groups` lists the segments beforehand, as some groups of an expression may have no rows.
     """
     keys = {key for slicing in slicings for key in slicing}
-    reducers: list[_Reducer] = []
+    reducer = _Reducer(slicings, fatal, groups)
     for batch in batches:
         plans = planned(all(_is_finite(column) for column in batch if column.name not in keys))
         rows, stages = batch.lazy(), plans[0].rows.batch.stages
@@ -52,11 +52,8 @@ def reduce(
         if stages and any(plan.kept or plan.cells.keys for plan in plans):
             # Several queries read the staged columns, so compute them once.
             rows = rows.collect(engine=cells.engine_for(batch)).lazy()
-        reducers = reducers or [_Reducer(slicings, fatal, groups) for _ in plans]
-        for reducer, plan in zip(reducers, plans, strict=True):
-            reducer.add(plan, batch, rows)
-    by_model = [reducer.finish() for reducer in reducers]
-    return [list(models) for models in zip(*by_model, strict=True)]
+        reducer.add(plans, batch, rows)
+    return reducer.finish()
 
 
 def _is_finite(column: pl.Series) -> bool:
@@ -101,7 +98,10 @@ def in_batches(source: pl.DataFrame | pl.LazyFrame, values: int) -> Iterator[pl.
 
 
 class _Reducer:
-    """Reduces one model's batches. Its slicings share the checks and the kept columns."""
+    """Reduces the batches. The slicings share the checks and the kept columns.
+
+    A table or a kept column that a model has in common with the first one is computed once.
+    """
 
     def __init__(
         self, slicings: Sequence[list[str]], fatal: Container[Rule], groups: pl.DataFrame | None
@@ -109,49 +109,69 @@ class _Reducer:
         self.slicings = [_Slicing(keys, groups) for keys in slicings]
         self.keys = list(dict.fromkeys(key for keys in slicings for key in keys))
         self.fatal = fatal
-        self.broken: dict[str, str] = {}
-        self.kept: dict[str, GrowingColumn] = {}
+        self.broken: dict[int, dict[str, str]] = defaultdict(dict)
+        self.owners: list[dict[str, int]] = []
+        """For each model's kept columns, the model whose copy it reads."""
+        self.kept: dict[tuple[int, str], GrowingColumn] = {}
         # An expression checks labels group by group, so its rows can't be checked together.
         self.checks_early = groups is None
 
-    def add(self, plan: Plan, batch: pl.DataFrame, rows: pl.LazyFrame) -> None:
+    def add(self, plans: Sequence[Plan], batch: pl.DataFrame, rows: pl.LazyFrame) -> None:
+        for model, plan in enumerate(plans):
+            self._check(model, plan, batch, rows)
+        self.checks_early = False
+        self.owners = self.owners or [_owners(plans, model) for model in range(len(plans))]
+        kept = self._keep(plans, rows) if any(self.owners) else None
+        for slicing in self.slicings:
+            slicing.add(plans, rows, cells.engine_for(batch), kept)
+
+    def _check(self, model: int, plan: Plan, batch: pl.DataFrame, rows: pl.LazyFrame) -> None:
         if plan.guards:
             found = cells.selected(rows.select(witnesses(plan.guards)), batch)
             for guard, message in broken_guards(plan.guards, found):
                 if guard.rule is None or guard.rule in self.fatal:
                     raise EvalError(message)
-                self.broken[guard.rule] = message
+                self.broken[model][guard.rule] = message
         if self.checks_early and plan.check_early and batch.height > 100 * EARLY_ROWS:
             first = rows.head(EARLY_ROWS)
             plan.check_early(
                 cells.grouped(first, plan.cells.keys, plan.cells.measures, "in-memory")
             )
-        self.checks_early, kept = False, None
-        if plan.kept:
-            complete = rows if plan.rows.all_finite else rows.filter(plan.rows.complete)
-            kept = complete.select(*self.keys, **plan.kept).collect(engine="in-memory")
-            self._spill_if_large()
-            for name in plan.kept:
-                self._keep(name, kept[name].to_numpy())
-        for slicing in self.slicings:
-            slicing.add(plan, rows, cells.engine_for(batch), kept)
+
+    def _keep(self, plans: Sequence[Plan], rows: pl.LazyFrame) -> pl.DataFrame:
+        """Append the batch to the kept columns, and give the keys of the rows that were kept."""
+        plan = plans[0]  # All the models keep the same rows.
+        complete = rows if plan.rows.all_finite else rows.filter(plan.rows.complete)
+        wanted = dict.fromkeys((owner, name) for own in self.owners for name, owner in own.items())
+        values = {str(at): plans[owner].kept[name] for at, (owner, name) in enumerate(wanted)}
+        kept = complete.select(*self.keys, **values).collect(engine="in-memory")
+        self._spill_if_large()
+        for at, column in enumerate(wanted):
+            if column in self.kept:
+                self.kept[column].append(kept[str(at)].to_numpy())
+            else:
+                self.kept[column] = GrowingColumn(kept[str(at)].to_numpy())
+        return kept
 
     def _spill_if_large(self) -> None:
         numbers = (slicing.row_segments.numbers for slicing in self.slicings)
         columns = [*self.kept.values(), *filter(None, numbers)]
-        if sum(column.bytes_in_memory for column in columns) > MOST_KEPT_BYTES:
+        if sum(column.bytes_in_memory for column in columns) > MOST_KEPT_BYTES * len(self.owners):
             for column in columns:
                 column.spill()
 
-    def _keep(self, name: str, values: Array) -> None:
-        if name in self.kept:
-            self.kept[name].append(values)
-        else:
-            self.kept[name] = GrowingColumn(values)
-
-    def finish(self) -> list[Reduced]:
-        kept = Kept({name: growing.column() for name, growing in self.kept.items()})
+    def finish(self) -> list[list[Reduced]]:
+        columns = {column: growing.column() for column, growing in self.kept.items()}
+        kept = [Kept({n: columns[owner, n] for n, owner in own.items()}) for own in self.owners]
         return [slicing.finish(kept, self.broken) for slicing in self.slicings]
+
+
+def _owners(plans: Sequence[Plan], model: int) -> dict[str, int]:
+    first = plans[0].kept
+    return {
+        name: 0 if name in first and values.meta.eq(first[name]) else model
+        for name, values in plans[model].kept.items()
+    }
 
 
 class _RowSegments:
@@ -191,18 +211,34 @@ class _RowSegments:
 
 
 class _Slicing:
-    """The cells of one model under one list of keys, and the segment of each kept row."""
+    """Each model's cells under one list of keys, and the segment of each kept row."""
 
     def __init__(self, keys: list[str], groups: pl.DataFrame | None) -> None:
         self.keys, self.groups = keys, groups
-        self.piles: dict[str, Pile[pl.DataFrame]] = defaultdict(
+        self.piles: dict[tuple[int, str], Pile[pl.DataFrame]] = defaultdict(
             lambda: Pile(lambda parts: cells.merge(pl.concat(parts)), len)
         )
         self.row_segments = _RowSegments()
 
     def add(
-        self, plan: Plan, rows: pl.LazyFrame, engine: cells.Engine, kept: pl.DataFrame | None
+        self,
+        plans: Sequence[Plan],
+        rows: pl.LazyFrame,
+        engine: cells.Engine,
+        kept: pl.DataFrame | None,
     ) -> None:
+        first = self._tables(plans[0], rows, engine)
+        for model, plan in enumerate(plans):
+            same = not model or _same_tables(plan, plans[0])
+            for name, table in (first if same else self._tables(plan, rows, engine)).items():
+                self.piles[model, name].add(table)
+        if kept is not None and self.keys:
+            segments = self._segments_of(first[CELLS])
+            self.row_segments.add(segments, cells.index_in(kept.select(self.keys), segments))
+
+    def _tables(
+        self, plan: Plan, rows: pl.LazyFrame, engine: cells.Engine
+    ) -> dict[str, pl.DataFrame]:
         def grouped(table: Table, rows: pl.LazyFrame) -> pl.DataFrame:
             keys = {key: pl.col(key) for key in self.keys} | table.keys
             return cells.grouped(rows, keys, table.measures, engine)
@@ -212,24 +248,37 @@ class _Slicing:
             # The batch's one anchor is too far from some segment's mean, so give each its own.
             own = {name: plan.anchor(values, self.keys) for name, values in plan.anchored.items()}
             tables[CELLS] = grouped(plan.cells, rows.with_columns(**own))
-        for name, table in tables.items():
-            self.piles[name].add(table)
-        if kept is not None and self.keys:
-            segments = self._segments_of(tables[CELLS])
-            self.row_segments.add(segments, cells.index_in(kept.select(self.keys), segments))
+        return tables
 
     def _segments_of(self, table: pl.DataFrame) -> pl.DataFrame:
         return cells.distinct(table[:, : len(self.keys)]) if self.groups is None else self.groups
 
-    def finish(self, kept: Kept, broken: dict[str, str]) -> Reduced:
-        tables = {name: pile.merged() for name, pile in self.piles.items()}
+    def finish(self, kept: list[Kept], broken: dict[int, dict[str, str]]) -> list[Reduced]:
         if self.row_segments.numbers is None:
-            segments = self._segments_of(tables[CELLS])
+            segments = self._segments_of(self.piles[0, CELLS].merged())
         else:
             segments, places = self.row_segments.finish()
-            kept = kept | {SEGMENT: places}
-        tables = {name: _numbered(table, segments) for name, table in tables.items()}
-        return Reduced(segments, tables, kept, broken, separate=self.groups is not None)
+            kept = [own | {SEGMENT: places} for own in kept]
+        separate = self.groups is not None
+        models = [Reduced(segments, {}, own, broken[at], separate) for at, own in enumerate(kept)]
+        for (model, name), pile in self.piles.items():
+            models[model].tables[name] = _numbered(pile.merged(), segments)
+        return models
+
+
+def _same_tables(plan: Plan, first: Plan) -> bool:
+    """Whether two models have the same cells, as when only their ranking of the rows is needed."""
+
+    def names(plan: Plan) -> list[object]:
+        return [(name, *table.keys, len(table.measures)) for name, table in plan.tables.items()]
+
+    def values(plan: Plan) -> Iterator[pl.Expr]:
+        return (
+            e for table in plan.tables.values() for e in (*table.keys.values(), *table.measures)
+        )
+
+    pairs = zip(values(plan), values(first), strict=True)
+    return names(plan) == names(first) and all(own.meta.eq(other) for own, other in pairs)
 
 
 def _numbered(table: pl.DataFrame, segments: pl.DataFrame) -> pl.DataFrame:

@@ -23,14 +23,12 @@ from polars_eval.state.needs import Needs
 
 Typed = Mapping[str, tuple[pl.Expr, pl.DataType]]
 """An expression for each of a scan's columns, with its type."""
+SHARED = ("actual", "weight", "count", "value", "query")
+"""The roles that describe the rows, and not a model."""
 
 
 def as_typed(schema: pl.Schema) -> Typed:
     return {name: (pl.col(name), dtype) for name, dtype in schema.items()}
-
-
-def _staged_name(model: int, role: str) -> str:
-    return f"{role} of input {model}"
 
 
 @dataclass(frozen=True)
@@ -57,10 +55,16 @@ class Scan:
             return spec.columns | {"threshold": spec.cutoffs.expr(needed)}
         return spec.columns
 
+    def _staged_name(self, model: int, role: str) -> str:
+        """A column that a model shares with the first, such as `actual`, is read only once."""
+        own, first = (self.specs[at].columns.get(role) for at in (model, 0))
+        shared = role in SHARED and own is not None and first is not None and own.meta.eq(first)
+        return f"{role} of input {0 if shared else model}"
+
     def columns(self) -> dict[str, pl.Expr]:
         """The user's columns under our names. Nothing else is read."""
         columns = {
-            _staged_name(model, role): expr
+            self._staged_name(model, role): expr
             for model, spec in enumerate(self.specs)
             for role, expr in self._roles(spec).items()
         }
@@ -71,7 +75,7 @@ class Scan:
     def rows(self, typed: Typed, all_finite: bool = False) -> list[Rows]:
         batch = Batch(all_finite, CLUSTER in typed and typed[CLUSTER][1].is_integer())
         for model, spec in enumerate(self.specs):
-            columns = {role: typed[_staged_name(model, role)] for role in self._roles(spec)}
+            columns = {role: typed[self._staged_name(model, role)] for role in self._roles(spec)}
             KINDS[spec.settings.kind].rows(spec.settings, columns, batch)
         return batch.models
 
@@ -79,12 +83,13 @@ class Scan:
         models = self.rows(typed, all_finite)
         plans = [KINDS[rows.settings.kind].planned(rows, self.needs) for rows in models]
         # Keyed by what all the models say, their tables have the same cells, which pairs them.
-        joint = {
-            joint_key(model, name): key
-            for model, plan in enumerate(plans if self.needs.paired_cells else [])
-            for name, key in plan.cells.keys.items()
-            if name not in (GRID, CLUSTER)
-        }
+        joint: dict[str, pl.Expr] = {}
+        for model, plan in enumerate(plans if self.needs.paired_cells else []):
+            for name, key in plan.cells.keys.items():
+                first = plans[0].cells.keys.get(name) if model else None
+                repeats = first is not None and key.meta.eq(first)
+                if name not in (GRID, CLUSTER) and not repeats:
+                    joint[joint_key(model, name)] = key
         for plan in plans:
             plan.cells.keys |= joint
         return plans
@@ -105,7 +110,7 @@ class Scan:
         if self.unit.collapse is not None:
             staged = self.unit.collapse(self._items(staged, key_names, groups))
             if self.needs.id_sample:
-                sample = sample_of(staged[_staged_name(0, self.unit.name)])
+                sample = sample_of(staged[self._staged_name(0, self.unit.name)])
         planned = cache(partial(self.plans, as_typed(staged.collect_schema())))
         batches = in_batches(staged, sum(spec.settings.score_count for spec in self.specs))
         found = reduce(batches, planned, slicings, fatal, groups)
@@ -120,7 +125,7 @@ class Scan:
         """A unit's rows may lie anywhere, so they are all read at once."""
         table = staged if isinstance(staged, pl.DataFrame) else staged.collect(engine="streaming")
         models = [
-            (spec.settings, {role: _staged_name(model, role) for role in spec.columns})
+            (spec.settings, {role: self._staged_name(model, role) for role in spec.columns})
             for model, spec in enumerate(self.specs)
         ]
         shared = dict(key_names)

@@ -8,7 +8,7 @@ import polars.selectors as cs
 import pytest
 from model_logs import MODELS, log_of_models, task_of_models
 from polars.testing import assert_series_equal
-from prediction_logs import KINDS, assert_same, watched
+from prediction_logs import EVERY_KIND, assert_same, watched
 from scipy import stats
 from sklearn import metrics as sk
 from statsmodels.stats.contingency_tables import mcnemar
@@ -31,10 +31,12 @@ def directed(kind):
     return {metric.name: metric.direction for metric in ways.values()}
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EVERY_KIND)
 @pytest.mark.parametrize("options", OPTIONS.values(), ids=list(OPTIONS))
 def test_every_form_of_metric_is_ranked_and_paired_either_way(kind, options, monkeypatch):
     log = log_of_models(kind).with_columns(id=pl.col("day").to_physical() * 3 + pl.col("g"))
+    if kind == "retrieval":
+        options = {name: column for name, column in options.items() if name != "count"}
     task = task_of_models(log, kind, **options)
     for name, direction in directed(kind).items():
         found = task.leaderboard(name, by="region", overall=True)
@@ -134,7 +136,13 @@ def test_a_metric_with_no_test_is_ranked_with_no_verdict():
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), [("binary", "roc_auc"), ("multiclass", "accuracy"), ("regression", "rmse")]
+    ("kind", "name"),
+    [
+        ("binary", "roc_auc"),
+        ("multiclass", "accuracy"),
+        ("regression", "rmse"),
+        ("retrieval", "ndcg_10"),
+    ],
 )
 def test_the_default_metric_lazily_from_one_scan(kind, name):
     log = log_of_models(kind)

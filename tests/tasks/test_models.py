@@ -12,13 +12,12 @@ from model_logs import (
     one_by_one,
     task_of_models,
 )
-from prediction_logs import KINDS, TABLES, assert_same, expression_of, metric_names, watched
+from prediction_logs import EVERY_KIND, TABLES, assert_same, expression_of, metric_names, watched
 
 import polars_eval as pe
 from polars_eval.kinds import KINDS as ALL_KINDS
 
 SCORES = {model: f"{model}_s" for model in MODELS}
-PLAIN_KINDS = ["binary", "multiclass", "regression"]
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +25,7 @@ def log():
     return log_of_models("binary")
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EVERY_KIND)
 @pytest.mark.parametrize("options", [{}, {"weight": "w", "cluster": "day"}], ids=["plain", "both"])
 def test_every_metric_and_interval_is_that_of_the_model_alone(kind, options):
     def ask(task):
@@ -164,11 +163,11 @@ def test_check_judges_each_model_and_may_name_it():
     assert set(failed.value.failures.filter("is_overall")["model"]) == {"b"}
 
 
-@pytest.mark.parametrize("kind", PLAIN_KINDS)
+@pytest.mark.parametrize("kind", EVERY_KIND)
 def test_an_expression_gives_a_list_with_the_rows_of_the_verb(kind):
     log, names = log_of_models(kind), ALL_KINDS[kind].headlines
     expression = expression_of(kind, **arguments_for_all(kind)).metrics("n", names, ci=0.9)
-    expected = task_of_models(log, kind).metrics(names, by="g", ci=0.9).drop("n_missing")
+    expected = task_of_models(log, kind).metrics(names, by="g", ci=0.9).drop(cs.starts_with("n_"))
     for frame in log, log.lazy():
         found = frame.group_by("g").agg(expression).lazy().collect()
         found = found.explode("metrics").unnest("metrics").sort("model", "g")
