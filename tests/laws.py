@@ -40,6 +40,13 @@ def estimates(result):
     return result.drop("n", "n_missing", "n_empty", "weight", strict=False)
 
 
+def of_complete_rows(result):
+    """Without the columns that unlabelled rows count in; see metrics/test_unlabelled.py."""
+    unlabelled = "^(n_missing|selection_rate.*)$"
+    in_a_bin = "bin_low" in result.columns
+    return result.select(pl.exclude(unlabelled, *["mean_score"] * (not in_a_bin)))
+
+
 def repeated(log):
     return log[np.repeat(np.arange(log.height), log["k"])]
 
@@ -108,15 +115,14 @@ def zero_weights_change_only_n(ask, log):
 def incomplete_rows_are_left_out(ask, log):
     complete = log.fill_nan(None).drop_nulls(pl.exclude("g"))
     log = log.join(complete, "g", "semi", nulls_equal=True)
-    found, expected = ask(log), ask(complete)
-    assert_same(found.drop("n_missing", strict=False), expected.drop("n_missing", strict=False))
+    assert_same(*map(of_complete_rows, (ask(log), ask(complete))))
 
 
 def no_rows_give_what_an_incomplete_segment_gives(ask, log):
     for way in "eager", "lazy", "expression":
         assert_same(ask(log.clear(), "g", (way,)), ask(log).clear())
         found, expected = ask(log.clear(), None, (way,)), ask(log).filter(g=-1).drop("g")
-        assert_same(*(result.drop("n_missing", strict=False) for result in (found, expected)))
+        assert_same(*map(of_complete_rows, (found, expected)))
 
 
 LAWS = [

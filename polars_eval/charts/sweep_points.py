@@ -38,13 +38,14 @@ def sweep_question(source: Source, metrics: Sequence[Metric[Any]]) -> SegmentQue
     `marked` is the threshold that the user gave, where all of a segment's rows have the same one.
     """
     stored = None if source.thresholds is None else Grid.of(source.thresholds)
-    needs = sweep_needs(stored)
+    needs = sweep_needs(stored, metrics)
     if stored is None and "threshold" in source.settings.names:
         needs |= PREDICTIONS | Needs(peaks=(HIGHEST, NEGATED_LOWEST))
 
     def answer(problem: BinaryProblem) -> Answer:
         counted = problem if stored else _CountedFromRows(**vars(problem))
-        sweep = Sweep.at_grid(counted, stored or _suitable_grid(problem)).ascending()
+        grid = stored or _suitable_grid(problem.with_unlabelled if needs.unlabelled else problem)
+        sweep = Sweep.of(counted, grid, needs).ascending()
         values = {f"m{i}": m.column(sweep).cast(pl.Float64) for i, m in enumerate(metrics)}
         table = {"threshold": sweep.threshold, "marked": _in_use(problem.state)[sweep.segment]}
         return Answer(sweep.segment, pl.DataFrame(table | values))

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ from polars_eval.state.columns import (
     SQUARED_WEIGHT,
     WEIGHT,
     N,
+    counting_unlabelled,
 )
 from polars_eval.state.needs import Needs
 
@@ -102,8 +103,8 @@ def resample(
     `summarise` takes an array of (resamples, entries), and keeps the entries on its last axis.
     """
     found: dict[str, Array] = {}
-    for only_counts in True, False:
-        if group := [metric for metric in metrics if metric.needs.only_counts == only_counts]:
+    for cells in product((True, False), repeat=2):  # A group of metrics shares its cells.
+        if group := [m for m in metrics if (m.needs.only_counts, m.needs.unlabelled) == cells]:
             tiles = _resampled_tiles(group, states, evaluate, options)
             parts = zip(*([summarise(own) for own in draws] for draws in tiles), strict=True)
             found |= {
@@ -119,11 +120,17 @@ def _resampled_tiles(
     options: Bootstrap,
 ) -> Iterator[Array]:
     """The draws as (metrics, resamples, entries), for a few segments at a time."""
-    values = not metrics[0].needs.only_counts
+    values, unlabelled = not metrics[0].needs.only_counts, metrics[0].needs.unlabelled
+
+    def counted(state: State) -> State:
+        return state.with_unlabelled if unlabelled else state
+
     # The default interval's own ranking statistics would be wasted on a resample.
     statistics = Needs.union(metric.needs for metric in metrics).statistics
     states = [replace(s, needs=replace(s.needs, statistics=statistics)) for s in states]
-    tables = [_with_shape(active_cells(s, values=values, paired=len(states) > 1)) for s in states]
+    paired = len(states) > 1
+    active = (active_cells(s, values=values, paired=paired, unlabelled=unlabelled) for s in states)
+    tables = [_with_shape(table, unlabelled) for table in active]
     bounds = bounds_of(tables[0][SEGMENT].to_numpy(), states[0].size)
     # A user's formula runs on Polars' threads, which in an expression may all be waiting here.
     threaded = not any(metric.parts for metric in metrics)
@@ -133,7 +140,7 @@ def _resampled_tiles(
             state.with_cells(table[own].with_columns(pl.col(SEGMENT) - first), end - first)
             for state, table in zip(states, tables, strict=True)
         ]
-        weights = Weights(parts[0], states[0].total[first:end], options)
+        weights = Weights(counted(parts[0]), counted(states[0]).total[first:end], options)
         draw = partial(_draw, metrics, parts, weights, evaluate)
         starts = range(0, options.resamples, weights.at_a_time)
         draws = [draw(starts[0])]  # This one sorts the cells, and the others reuse that order.
@@ -165,7 +172,7 @@ def _tiles(sizes: Array) -> Iterator[tuple[int, int]]:
     yield first, len(sizes)
 
 
-def _with_shape(table: pl.DataFrame) -> pl.DataFrame:
+def _with_shape(table: pl.DataFrame, unlabelled: bool) -> pl.DataFrame:
     """Add the gamma shape of each cell: its effective number of rows, or 1 for a cluster."""
     if CLUSTER in table.columns:
         return table.with_columns(pl.col(CLUSTER).rle_id().cast(pl.Int64), shape=pl.lit(1.0))
@@ -173,7 +180,8 @@ def _with_shape(table: pl.DataFrame) -> pl.DataFrame:
     if WEIGHT in table.columns:
         single = pl.col(ACTIVE) == 1  # exactly 1, whatever the rounding
         rows = pl.when(single).then(1.0).otherwise(pl.col(WEIGHT) ** 2 / pl.col(SQUARED_WEIGHT))
-    return table.with_columns(shape=rows)
+    counted = counting_unlabelled(table) if unlabelled else table
+    return table.hstack(counted.select(shape=rows))
 
 
 class Weights:

@@ -66,7 +66,8 @@ class Reading:
         if isinstance(form, OfRanks) and form.slopes is None and isinstance(state, BinaryState):
             variance = RankModel(form, state).delong_variance()
         error = metric.error(state) if metric.error and state.is_binned else np.zeros(state.size)
-        size = effective_size(state.total, state.weighed_by(SQUARED_WEIGHT).total)
+        rows = metric.basis(state)
+        size = effective_size(rows.total, rows.weighed_by(SQUARED_WEIGHT).total)
         return cls(Values(value, low, high, error, variance, size), groups, bounded)
 
     @classmethod

@@ -82,7 +82,7 @@ class Contest:
         test = Test(np.full((2, len(before)), np.nan), np.full(len(before), np.nan))
         if error is not None:
             size = np.minimum(*(denominator_of(metric, self.states[at]).size for at in pair))
-            size = np.minimum(size, Records.of(self.states[old], False).cluster_count)
+            size = np.minimum(size, Records.of(metric.basis(self.states[old]), False).cluster_count)
             freedom = np.where(size > paired.FEWEST - 1e-9, size - 1, np.nan)
             error = np.where(error <= rounding, 0.0, error) * np.sqrt(1 + 2 / freedom)
             test = paired.student_test(difference, error, freedom, z)

@@ -248,13 +248,16 @@ class Denominator(NamedTuple):
     """A slope of 1 on each of their records."""
 
 
-def active_cells(state: State, *, values: bool, paired: bool = True) -> pl.DataFrame:
+def active_cells(
+    state: State, *, values: bool, paired: bool = True, unlabelled: bool = False
+) -> pl.DataFrame:
     """The cells that have any weight, in an order that is the same for all the models of a scan.
 
     Without `values`, cells that differ only in their rows' values are merged. Without
     `paired`, so are those that differ only in what the other models say.
     """
-    table = state.cells.filter(pl.col(columns.weight_column(state.cells)) > 0)
+    counted = (state.with_unlabelled if unlabelled else state).cells
+    table = state.cells.filter(counted[columns.weight_column(counted)] > 0)
     keys = columns.keys_of(table)
     idle = [k for k in keys if k == columns.GRID or (columns.is_value_key(k) and not values)]
     idle += [k for k in keys if columns.is_joint_key(k) and not paired and k not in idle]

@@ -139,7 +139,7 @@ class Confidence:
             return np.full((2, state.size), np.nan)
         if metric.form is None:
             assert drawn is not None
-            count = Records.of(state, False).cluster_count
+            count = Records.of(metric.basis(state), False).cluster_count
             units = np.minimum(count, denominator_of(metric, state).size)
             design = Design(np.where(count > 1, 1.0, np.nan), np.full((), np.inf))
             # Draws from few rows or clusters are too narrow. Stretch them as t stretches z.
@@ -168,6 +168,7 @@ def around(value: Array, ends: Array, metric: Metric[Any]) -> Array:
 
 def estimate(metric: Metric[Any], state: Any) -> Estimate:
     """A metric's value and uncertainty in closed form. Its form says which state it reads."""
+    state = metric.basis(state)
     match metric.form:
         case OfCounts() | Share(binary=True):
             return counts.estimate(metric, state)

@@ -12,8 +12,8 @@ from polars_eval.inference import counts
 from polars_eval.inference.counts import CountModel
 from polars_eval.inference.estimate import widened
 from polars_eval.inference.intervals import Confidence, around
-from polars_eval.kernel.arrays import Array, fold_runs, ratio, sum_by
-from polars_eval.metrics.counts import PRECISION
+from polars_eval.kernel.arrays import Array, fold_runs, sum_by
+from polars_eval.metrics.counts import PRECISION, RECALL, SELECTION_RATE
 from polars_eval.metrics.metric import Metric, NoInterval, linked
 from polars_eval.state.binary import BinaryState
 from polars_eval.state.columns import kept_score
@@ -34,18 +34,20 @@ def add_intervals(
     """Give the sweep its `ends`. `squared` is the same sweep in squared weights, if there are any.
 
     With clusters, each metric has one design effect in each segment, which is taken at the
-    threshold where recall is nearest to a half.
+    threshold where recall is nearest to a half, or the selection rate if it needs no label.
     """
 
     @cache
-    def halfway() -> BinaryState:
-        state, distance = problem.state, np.nan_to_num(abs(ratio(sweep.tp, sweep.positives) - 0.5))
+    def halfway(label_free: bool) -> BinaryState:
+        own = problem.with_unlabelled if label_free else problem
+        state, share = own.state, (SELECTION_RATE if label_free else RECALL).formula(sweep)
+        distance = np.nan_to_num(abs(share - 0.5))
         nearest = fold_runs(np.minimum, distance, sweep.bounds)[sweep.segment]
         at, thresholds = np.flatnonzero(distance <= nearest + 1e-12), np.full(state.size, np.inf)
         np.minimum.at(thresholds, sweep.segment[at], sweep.threshold[at])
         score, segment = state.kept[kept_score(problem.index)], state.row_segments
         flagged = score >= thresholds.astype(score.dtype).take(segment)
-        return BinaryState.of_rows(state, state.size, segment, problem.truth(), flagged)
+        return BinaryState.of_rows(state, state.size, segment, own.truth(), flagged)
 
     @cache
     def ends(metric: Metric[Any]) -> Array:
@@ -53,8 +55,9 @@ def add_intervals(
             return np.full((2, len(sweep.segment)), np.nan)
         reach = np.array(confidence.z)
         if confidence.clustered:
-            reach = widened(confidence.z, counts.estimate(metric, halfway()).design)[sweep.segment]
-        model = CountModel(metric, sweep, squared)
+            design = counts.estimate(metric, halfway(metric.label_free)).design
+            reach = widened(confidence.z, design)[sweep.segment]
+        model = CountModel(metric, metric.basis(sweep), squared and metric.basis(squared))
         found = linked(None if model.form is None else model.form.link, model.interval(reach))
         return around(1.0 * metric.estimate(sweep), found, metric)
 

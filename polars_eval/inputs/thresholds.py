@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -63,6 +64,11 @@ class Grid:
 
 def fixed_threshold(given: float | None) -> float:
     return DEFAULT_THRESHOLD if given is None else given
+
+
+def names_a_table(name: str) -> bool:
+    """Whether the name of a task's `threshold` is the fingerprint of a table, not a column."""
+    return re.fullmatch("table [0-9a-f]{12}", name) is not None
 
 
 class Cutoffs:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -26,15 +27,28 @@ class Curve:
     tp: Array
     fp: Array
     n: Array
+    sums: dict[str, tuple[Array, Array]] = field(default_factory=dict)
+    """`tp` and `fp` again for each of `Ranking.amounts`, which takes the place of the weight."""
+
+    def _arrays(self) -> list[Array]:
+        return [self.segment, self.row, self.tp, self.fp, self.n, *chain(*self.sums.values())]
+
+    def _like(self, arrays: Iterable[Array]) -> Curve:
+        segment, row, tp, fp, n, *others = arrays
+        pairs = zip(others[::2], others[1::2], strict=True)
+        return Curve(segment, row, tp, fp, n, dict(zip(self.sums, pairs, strict=True)))
 
     @classmethod
     def joined(cls, parts: Sequence[Curve]) -> Curve:
-        return cls(
-            *(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(cls))
-        )
+        return parts[0]._like(map(np.concatenate, zip(*map(cls._arrays, parts), strict=True)))
 
     def take(self, at: Array) -> Curve:
-        return Curve(*(getattr(self, f.name).take(at) for f in fields(self)))
+        return self._like(values.take(at) for values in self._arrays())
+
+    def continue_from(self, before: Curve) -> None:
+        """Add the counts of an earlier point to those of this curve's first segment."""
+        for own, earlier in zip(self._arrays()[2:], before._arrays()[2:], strict=True):
+            own[: self.bounds[1]] += earlier
 
     @cached_property
     def bounds(self) -> Array:
@@ -60,21 +74,25 @@ Choice: TypeAlias = Callable[[Curve], Array]
 
 
 def points_in(
-    block: Block, weight: Array | None, count: Array | None
+    block: Block, weight: Array | None, count: Array | None, amounts: Mapping[str, Array] = {}
 ) -> tuple[Curve, Array | None]:
     """The block's points, counted from its own start, and a mask of those with any weight."""
     row, ties, bounds = block.row, block.tie_bounds, block.segment_bounds
     last = slice(None) if block.tied is None else ties[1:] - 1
     segment = group_of(np.searchsorted(ties, bounds)) + block.segments.start
     n = running_sum(np.ones(len(row), np.int64) if count is None else count.take(row), bounds)[last]
+
+    def by_class(own: Array) -> tuple[Array, Array]:
+        positive = own * block.positive
+        return running_sum(positive, bounds)[last], running_sum(own - positive, bounds)[last]
+
+    sums = {name: by_class(values.take(row)) for name, values in amounts.items()}
     if weight is None:
         tp = running_sum(block.positive.astype(np.int64), bounds)[last]
-        return Curve(segment, row[last], tp, n - tp, n), None
+        return Curve(segment, row[last], tp, n - tp, n, sums), None
     own = weight.take(row)
-    positive = own * block.positive
-    tp, fp = (running_sum(values, bounds)[last] for values in (positive, own - positive))
     tie_weight = own if block.tied is None else np.add.reduceat(own, ties[:-1])
-    return Curve(segment, row[last], tp, fp, n), tie_weight > 0
+    return Curve(segment, row[last], *by_class(own), n, sums), tie_weight > 0
 
 
 def chosen_points(
@@ -88,10 +106,7 @@ def chosen_points(
     before = None
     for points, weighted in blocks:
         if before is not None and before.segment[0] == points.segment[0]:
-            own = slice(0, points.bounds[1])
-            points.tp[own] += before.tp
-            points.fp[own] += before.fp
-            points.n[own] += before.n
+            points.continue_from(before)
         before = points.take(np.array([-1]))
         if weighted is not None and not weighted.all():
             points = points.take(np.flatnonzero(weighted))

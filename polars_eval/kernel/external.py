@@ -29,7 +29,10 @@ SAMPLED_PER_PIVOT = 128
 
 Table: TypeAlias = Mapping[str, Column]
 """Rows to rank: `score` and `positive`, and any of `segment`, `weight`, `count` and `squares`, as
-`Ranking` has them. If there is a column `chosen`, only the rows that it flags count."""
+`Ranking` has them. If there is a column `chosen`, only the rows that it flags count. Any other
+column is one of `Ranking.amounts`."""
+_KEYS = {"segment", "score", "positive"}
+_NOT_AMOUNTS = _KEYS | {"weight", "count", "squares"}
 Chunk: TypeAlias = dict[str, Array]
 
 
@@ -118,7 +121,9 @@ def _sort_input(size: int, rows: Chunk) -> SortInput:
 
 def _in_memory_ranking(size: int, rows: Chunk) -> Ranking:
     squares = (lambda: rows["squares"]) if "squares" in rows else None
-    return Ranking(_sort_input(size, rows), rows.get("weight"), rows.get("count"), squares=squares)
+    amounts = {name: values for name, values in rows.items() if name not in _NOT_AMOUNTS}
+    weight, count = rows.get("weight"), rows.get("count")
+    return Ranking(_sort_input(size, rows), weight, count, squares=squares, amounts=amounts)
 
 
 def _read(table: Table, rows: slice) -> Chunk:
@@ -223,6 +228,6 @@ def _summed(tie: Table) -> Chunk:
 def _by_class(tie: Chunk) -> Chunk:
     classes = [own for own in (tie["positive"], ~tie["positive"]) if own.any()]
     summed = _taken(tie, np.array([own.argmax() for own in classes]))
-    for name in tie.keys() & {"weight", "count", "squares"}:
+    for name in tie.keys() - _KEYS:
         summed[name] = np.array([tie[name][own].sum() for own in classes])
     return summed

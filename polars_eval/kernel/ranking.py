@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class Ranking:
     cache: SortCache = field(default_factory=SortCache)
     squares: Callable[[], Array] | None = None
     """Gives the summed squares of each row's weights, where they differ from `weight`."""
+    amounts: dict[str, Array] = field(default_factory=dict)
+    """More numbers for each row, which `curve` adds up as it does the weights."""
 
     def _pieces(self, with_squares: bool) -> Iterator[Ranking]:
         """Rankings in memory, none empty, that follow one another and together make this one."""
@@ -94,7 +96,10 @@ class Ranking:
         return in_threads(lambda block: steps_of(StepLayout(block)), self._blocks())
 
     def _points(self) -> Iterator[tuple[Curve, Array | None]]:
-        return in_threads(partial(points_in, weight=self.weight, count=self.count), self._blocks())
+        return in_threads(self._points_in, self._blocks())
+
+    def _points_in(self, block: Block) -> tuple[Curve, Array | None]:
+        return points_in(block, self.weight, self.count, self.amounts)
 
     def curve_in_blocks(self, choose: Choice | None = None) -> Iterator[Curve]:
         """The points of `curve`, a block at a time."""
@@ -103,7 +108,7 @@ class Ranking:
     def curve(self, choose: Choice | None = None) -> Curve:
         """The counts at every distinct score, or only at the points that `choose` keeps."""
         if not len(self.rows.score):
-            return points_in(one_block(self.rows), self.weight, self.count)[0]
+            return self._points_in(one_block(self.rows))[0]
         return Curve.joined(list(self.curve_in_blocks(choose)))
 
     def squared(self) -> Ranking:

@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -96,6 +97,25 @@ class Kept(Mapping[str, Array]):
 
     def __or__(self, others: Mapping[str, Column]) -> Kept:
         return Kept({**self.columns, **others})
+
+    def only(self, chosen: Column) -> Kept:
+        """The rows that a mask chooses. Spilled columns are filtered as they are read."""
+        if not isinstance(chosen, Spilled):
+            rows = slice(None) if chosen.all() else np.flatnonzero(chosen)
+            return Kept({name: values[rows] for name, values in self.items()})
+        chunks = list(chunks_of(len(chosen)))
+        bounds = np.cumsum([0, *(chosen[chunk].sum() for chunk in chunks)])
+
+        def read(column: Column, rows: slice) -> Array:
+            first, end = np.searchsorted(bounds[1:], [rows.start + 1, rows.stop])
+            parts = [column[chunk][chosen[chunk]] for chunk in chunks[first : end + 1]]
+            values = np.concatenate([column[:0], *parts])
+            return values[rows.start - bounds[first] : rows.stop - bounds[first]]
+
+        length = int(bounds[-1])
+        return Kept(
+            {name: Spilled(length, partial(read, own)) for name, own in self.columns.items()}
+        )
 
 
 class ColumnFile:

@@ -23,7 +23,15 @@ from polars_eval.reduction.plans import Plan
 from polars_eval.reduction.reduced import Reduced
 from polars_eval.rows.binary import BinaryRows, predicted_positive, predicts_flags
 from polars_eval.state.binary import BinaryState
-from polars_eval.state.columns import ACTUAL, CELLS, GRID, PREDICTED, grid_table
+from polars_eval.state.columns import (
+    ACTUAL,
+    CELLS,
+    COMPLETE,
+    GRID,
+    PREDICTED,
+    grid_table,
+    weight_column,
+)
 from polars_eval.state.needs import Needs
 
 
@@ -55,7 +63,8 @@ def _challenger(spec: Spec, model: ClassScores, _: object) -> Spec:
 
 def _plan(plan: Plan, rows: BinaryRows) -> None:
     needs, cells = plan.needs, plan.cells
-    cells.keys[ACTUAL], plan.flags[ACTUAL] = rows.actual, rows.positive
+    is_positive = rows.positive.fill_null(False) if needs.unlabelled else rows.positive
+    cells.keys[ACTUAL], plan.flags[ACTUAL] = rows.actual, is_positive
     if needs.predictions or not rows.settings.has_scores:
         cells.keys[PREDICTED], plan.flags[PREDICTED] = rows.predicted, rows.flagged
     positive = 1 if rows.settings.positive is None else rows.settings.positive
@@ -70,7 +79,7 @@ def _plan(plan: Plan, rows: BinaryRows) -> None:
     plan.add_losses(lambda rows: rows.labelled_score)
     plan.add_score(rows.labelled_score, 0)
     if needs.ranking:
-        plan.kept[ACTUAL] = rows.positive
+        plan.kept[ACTUAL] = is_positive
     if needs.grid is not None and needs.bin_bits is None:  # One group_by serves both tables.
         grid = plan.tables.pop(grid_table(0))
         cells.keys[GRID] = grid.keys[GRID]
@@ -78,11 +87,13 @@ def _plan(plan: Plan, rows: BinaryRows) -> None:
 
 
 def _state(settings: Settings, needs: Needs, reduced: Reduced) -> BinaryState:
-    check_labels(partial(_check_labels, settings, reduced.stored), settings, reduced)
+    check_labels(partial(_check_labels, settings, reduced.stored), settings, needs, reduced)
     dtypes = reduced.cells.schema
     flags = {ACTUAL: labels.is_positive(pl.col(ACTUAL), dtypes[ACTUAL], settings.positive)}
     if PREDICTED in dtypes:
         flags[PREDICTED] = predicted_positive(settings, pl.col(PREDICTED), dtypes)
+    if needs.unlabelled:  # Without this key, unlabelled cells would look like negative ones.
+        flags[COMPLETE] = pl.col(weight_column(reduced.cells)) > 0
     cells = reduced.cells.with_columns(**{key: f.fill_null(False) for key, f in flags.items()})
     parts = settings, needs, reduced.size, reduced.tables | {CELLS: cells}, reduced.kept
     seen = partial(seen_labels, settings, reduced.cells, [ACTUAL])

@@ -20,9 +20,9 @@ from polars_eval.metrics.metric import Entry, Metric
 from polars_eval.reduction.plans import Plan
 from polars_eval.reduction.reduced import Reduced
 from polars_eval.reduction.units import Items
-from polars_eval.rows.base import Rows
+from polars_eval.rows.base import Rows, Rule
 from polars_eval.state.base import State
-from polars_eval.state.columns import ACTIVE, SEGMENT, WEIGHT
+from polars_eval.state.columns import ACTIVE, SEGMENT, WEIGHT, counting_unlabelled
 from polars_eval.state.needs import Needs
 
 KINDS: dict[str, Kind] = {}
@@ -100,7 +100,18 @@ class Kind:
         """The one way from reduced rows to a state, whichever source they come from."""
         if settings.weighted:
             _check_scale(settings.names["weight"], reduced.cells, reduced.size)
-        return self.state(settings, needs, reduced)
+        if settings.weighted and needs.unlabelled:
+            _check_scale(settings.names["weight"], counting_unlabelled(reduced.cells), reduced.size)
+        return self.state(settings, needs, reduced).unlabelled_apart()
+
+    def broken_rules(self, settings: Settings, reduced: Reduced) -> dict[str, str]:
+        """Apply the rules on labels, and give the errors that only some results will raise."""
+        self.read(settings, Needs(), reduced)
+        try:
+            self.read(settings, Needs(unlabelled=True), reduced)
+        except EvalError as error:
+            return reduced.broken | {Rule.UNLABELLED_PREDICTIONS: str(error)}
+        return reduced.broken
 
     def find(self, name: str) -> Metric[Any] | None:
         entries = [self.catalogue[name]] if name in self.catalogue else self.metrics

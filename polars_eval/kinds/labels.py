@@ -9,11 +9,17 @@ import polars as pl
 from polars_eval.errors import EvalError
 from polars_eval.inputs.spec import Settings
 from polars_eval.reduction.reduced import Reduced
-from polars_eval.state.columns import ACTUAL, PREDICTED, SEGMENT, weight_column
+from polars_eval.state.columns import ACTUAL, PREDICTED, SEGMENT, counting_unlabelled, weight_column
+from polars_eval.state.needs import Needs
 
 
 def label_roles(settings: Settings) -> list[str]:
     return [role for role in (ACTUAL, PREDICTED) if role in settings.names]
+
+
+def cells_in_use(needs: Needs, reduced: Reduced) -> pl.DataFrame:
+    """The cells, weighed by all the rows that any result uses."""
+    return counting_unlabelled(reduced.cells) if needs.unlabelled else reduced.cells
 
 
 def seen_labels(settings: Settings, cells: pl.DataFrame, roles: list[str]) -> dict[str, pl.Series]:
@@ -24,10 +30,10 @@ def seen_labels(settings: Settings, cells: pl.DataFrame, roles: list[str]) -> di
 
 
 def check_labels(
-    check: Callable[[pl.DataFrame], None], settings: Settings, reduced: Reduced
+    check: Callable[[pl.DataFrame], None], settings: Settings, needs: Needs, reduced: Reduced
 ) -> None:
     """Run `check` on all the cells or, where the segments are separate, on those of each."""
-    cells = reduced.cells
+    cells = cells_in_use(needs, reduced)
     try:
         check(cells)
     except EvalError:

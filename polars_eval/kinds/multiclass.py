@@ -23,7 +23,7 @@ from polars_eval.inputs.spec import (
     score_role,
 )
 from polars_eval.kinds.kind import ROW, Example, Kind, new_prediction
-from polars_eval.kinds.labels import check_labels, label_roles, seen_labels
+from polars_eval.kinds.labels import cells_in_use, check_labels, label_roles, seen_labels
 from polars_eval.metrics.counts import RATES
 from polars_eval.metrics.multiclass import AVERAGES, OF_THE_MATRIX, averaged
 from polars_eval.metrics.ranking import RANKING
@@ -119,8 +119,9 @@ def _plan(plan: Plan, rows: MulticlassRows) -> None:
 def _state(settings: Settings, needs: Needs, reduced: Reduced) -> MulticlassState:
     cells = reduced.cells
     classes = Classes(settings, cells.schema[ACTUAL], cells.schema[PREDICTED])
-    check_labels(partial(_check_labels, classes, reduced.stored), settings, reduced)
-    ordered = classes.ordered(seen_labels(settings, cells, label_roles(settings)))
+    check_labels(partial(_check_labels, classes, reduced.stored), settings, needs, reduced)
+    seen = seen_labels(settings, cells_in_use(needs, reduced), label_roles(settings))
+    ordered = classes.ordered(seen)
     if "predicted" in settings.names:
         predicted = locate(cells[PREDICTED], ordered)
     else:

@@ -21,6 +21,7 @@ from polars_eval.metrics.metric import (
     NoInterval,
     OfCounts,
     Share,
+    needing_no_label,
     share,
     whole,
 )
@@ -127,6 +128,15 @@ SPECIFICITY = _paired_rate(
 )
 FPR = _paired_rate("fpr", "Share of negatives that are flagged.", "lower", fp, negatives)
 FNR = _paired_rate("fnr", "Share of positives that are missed.", "lower", fn, positives)
+SELECTION_RATE = needing_no_label(
+    _paired_rate(
+        "selection_rate",
+        "Share of rows predicted positive, with or without a label.",
+        None,
+        flagged,
+        whole,
+    )
+)
 
 COUNTS = [
     _count("tp", "Positives predicted positive.", "higher"),
@@ -156,7 +166,7 @@ RATES: list[Entry[Counts]] = [
     FNR,
     _rate("npv", "Share of predicted negatives that are negative.", "higher", tn, cleared),
     _rate("fdr", "Share of predicted positives that are negative.", "lower", fp, flagged),
-    _paired_rate("selection_rate", "Share of rows predicted positive.", None, flagged, whole),
+    SELECTION_RATE,
     _rate("jaccard", "tp / (tp + fp + fn).", "higher", tp, involved),
     replace(
         _other(

@@ -63,6 +63,7 @@ def as_metric(
         denominators=tuple(dict.fromkeys(rows for part in parts for rows in part.denominators)),
         needs_scores=any(part.needs_scores for part in parts),
         is_total=numeric and _grows_with_rows(expr, parts),
+        label_free=all(part.label_free for part in parts),
         parts=tuple(parts),
         series=formula,
     )
@@ -86,6 +87,8 @@ def _form_of(parts: Sequence[Metric[Any]]) -> Form:
     """A formula over metrics of the same counts is one more function of those counts."""
     forms = [part.form for part in parts if not isinstance(part.form, NoInterval)]
     if not forms or not all(part.needs.only_counts for part in parts):
+        return None
+    if len({part.label_free for part in parts}) > 1:
         return None
     if all(isinstance(f, OfCounts) or (isinstance(f, Share) and f.binary) for f in forms):
         return OfCounts()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 
 import polars as pl
@@ -28,6 +28,7 @@ class HasLosses(HasTotal, Protocol):
 
 Read = TypeVar("Read", bound=HasTotal, contravariant=True)
 """The state that a formula reads. It gives a value for each entry, with NaN for undefined."""
+Basis = TypeVar("Basis")
 Link: TypeAlias = Callable[[Array], Array]
 Direction: TypeAlias = Literal["higher", "lower"] | None
 
@@ -181,6 +182,8 @@ class Metric(Generic[Read]):
     """A bound on the error of the value that a summary's score bins give."""
     is_total: bool = False
     """Whether it grows with the number of rows, as `tp` does."""
+    label_free: bool = False
+    """Whether it rests on every row that has a prediction; see `needing_no_label`."""
     parts: tuple[Metric[Any], ...] = ()
     """For a user's formula, the metrics that it names."""
     series: Callable[[Read], pl.Series] | None = None
@@ -190,6 +193,10 @@ class Metric(Generic[Read]):
     def named(self) -> tuple[Metric[Any], ...]:
         """The catalogue's metrics behind this one: a formula's parts, or else itself."""
         return self.parts or (self,)
+
+    def basis(self, state: Basis) -> Basis:
+        """The state of the rows that it rests on, from which its uncertainty follows."""
+        return state.with_unlabelled if self.label_free else state  # type: ignore[attr-defined]
 
     def estimate(self, state: Read) -> Array:
         """Its values, kept in range against rounding."""
@@ -255,6 +262,21 @@ def share(
         return linked(form.link, ratio(form.hits(state), form.trials(state)))
 
     return Metric(name, meaning, formula, needs, direction, UNIT, form, (form.trials,))
+
+
+def needing_no_label(metric: Metric[Read]) -> Metric[Read]:
+    """A metric that ignores the labels, taken over every row that has a prediction."""
+
+    def widened(fact: Callable[[Read], Array]) -> Callable[[Any], Array]:
+        return lambda state: fact(state.with_unlabelled)
+
+    return replace(
+        metric,
+        formula=widened(metric.formula),
+        needs=metric.needs.with_unlabelled(),
+        denominators=tuple(map(widened, metric.denominators)),
+        label_free=True,
+    )
 
 
 def mean_loss(

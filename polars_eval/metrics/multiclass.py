@@ -25,6 +25,7 @@ from polars_eval.metrics.metric import (
     Ordinal,
     Share,
     mean_loss,
+    needing_no_label,
     share,
     whole,
 )
@@ -83,6 +84,14 @@ def averaged(binary: Entry[Any], how: str) -> Entry[MulticlassState]:
 
 
 def _averaged(binary: Metric[Any], how: str) -> Metric[MulticlassState]:
+    metric = replace(_over_classes(binary, how), label_free=False)
+    if not binary.label_free:
+        return metric
+    # An average by support takes its weights from the labelled rows, and its values from all.
+    return replace(metric, form=None) if how == "weighted" else needing_no_label(metric)
+
+
+def _over_classes(binary: Metric[Any], how: str) -> Metric[MulticlassState]:
     name, meaning = f"{binary.name}_{how}", f"`{binary.name}` {AVERAGES[how]}."
     of_counts = OfClasses(macro=how == "macro") if binary.needs.only_counts else None
     metric = replace(

@@ -1,15 +1,16 @@
-"""Metrics that read a score as a probability."""
+"""Metrics that read the size of a score. All but its mean take it to be a probability."""
 
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from polars_eval.inputs.thresholds import Grid
 from polars_eval.kernel.arrays import Array, ratio, sum_by
-from polars_eval.metrics.metric import UNIT, Metric, NoInterval, mean_loss
+from polars_eval.metrics.metric import ANY, UNIT, Metric, NoInterval, mean_loss, needing_no_label
 from polars_eval.rows.base import LabelledScore
 from polars_eval.state.columns import ACTUAL, SCORE_SUM, SEGMENT, weight_column
 from polars_eval.state.counts import ScoreCounts
@@ -41,6 +42,14 @@ def _ece(problem: BinaryProblem) -> Array:
     return ratio(gaps.sum(axis=1), problem.positives + problem.negatives)
 
 
+_MEAN_SCORE = mean_loss(
+    "mean_score",
+    "Mean score, with or without a label.",
+    Loss[LabelledScore]("mean_score", lambda c: c.score.cast(pl.Float64), unlabelled=True),
+    direction=None,
+    range=ANY,
+)
+
 PROBABILITY: list[Metric[ScoreCounts]] = [
     mean_loss(
         "log_loss",
@@ -65,4 +74,5 @@ PROBABILITY: list[Metric[ScoreCounts]] = [
         NoInterval(),
         needs_scores=True,
     ),
+    needing_no_label(replace(_MEAN_SCORE, needs_scores=True)),
 ]

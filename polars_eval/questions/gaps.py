@@ -66,7 +66,7 @@ class Gaps(Question):
 
     def _all_equal(self, metric: Metric[Any], state: State, used: Array) -> float:
         """A segment of one cluster is left out, as nothing shows how its clusters vary."""
-        used = used[Records.of(state, False).cluster_count[used] > 1]
+        used = used[Records.of(metric.basis(state), False).cluster_count[used] > 1]
         if isinstance(metric.form, NoInterval) or len(used) < 2:
             return np.nan
         if metric.form is not None:

@@ -132,7 +132,8 @@ class Gate(SegmentQuestion):
     def _answer(self, state: State) -> Answer:
         """The metrics, and in a last column what else it takes to judge them."""
         large = {str(i): self._large_enough(named, state) for i, named in enumerate(self.named)}
-        facts = pl.DataFrame({"unscored": state.sum(UNSCORED), **large}).to_struct("")
+        rows = {"unscored": state.sum(UNSCORED), "predicted": state.with_unlabelled.n}
+        facts = pl.DataFrame(rows | large).to_struct("")
         return Answer(None, pl.DataFrame([*self.columns.of(state), facts]))
 
     def conclude(self, keys: pl.DataFrame, table: pl.DataFrame, is_overall: Array) -> pl.DataFrame:
@@ -150,10 +151,12 @@ class Gate(SegmentQuestion):
             wrong = np.flatnonzero(large)[~met.fill_null(False).to_numpy()]
             checked |= large
             failed[wrong] = True
-            if not values["n"].sum():
+            metrics = [self.by_name[_metric_of(name)] for name in self.named[index]]
+            label_free = bool(metrics) and all(metric.label_free for metric in metrics)
+            if not (facts["predicted"] if label_free else values["n"]).sum():
+                lacking = "a prediction" if label_free else "both a label and a prediction"
                 problems.append(
-                    f"{text} has no segment to check: no {self.unit.name} has both a label and a "
-                    "prediction."
+                    f"{text} has no segment to check: no {self.unit.name} has {lacking}."
                 )
             elif not large.any():
                 problems.append(

@@ -47,10 +47,11 @@ def count_metrics(
     return metrics
 
 
-def sweep_needs(grid: Grid | None) -> Needs:
-    if grid is None:
-        return RANKING
-    return Needs(grid=grid) | (PROBABILITIES if grid.spans_probabilities else Needs())
+def sweep_needs(grid: Grid | None, metrics: Iterable[Metric[Any]] = ()) -> Needs:
+    needs = RANKING
+    if grid is not None:
+        needs = Needs(grid=grid) | (PROBABILITIES if grid.spans_probabilities else Needs())
+    return needs.with_unlabelled() if request.needs_of(metrics).unlabelled else needs
 
 
 def sweep_table(sweep: Sweep, metrics: Iterable[Metric[Any]]) -> pl.DataFrame:
@@ -60,14 +61,16 @@ def sweep_table(sweep: Sweep, metrics: Iterable[Metric[Any]]) -> pl.DataFrame:
 
 def swept(
     problem: BinaryProblem,
-    grid: Grid | None,
+    needs: Needs,
     confidence: Confidence | None,
     arrange: Callable[[Sweep], Sweep],
 ) -> Sweep:
     """The counts at each threshold, arranged, and able to give intervals if those are wanted."""
-    sweep = arrange(Sweep.of(problem, grid))
+    sweep = arrange(Sweep.of(problem, needs.grid, needs))
     if confidence is not None:
-        squared = arrange(Sweep.of(problem, grid, squared=True)) if confidence.weighted else None
+        squared = (
+            arrange(Sweep.of(problem, needs.grid, needs, True)) if confidence.weighted else None
+        )
         add_intervals(sweep, squared, problem, confidence)
     return sweep
 
@@ -95,11 +98,11 @@ def threshold_sweep(
     grid = None if thresholds is None else Grid.of(thresholds)
 
     def answer(problem: BinaryProblem) -> Answer:
-        sweep = swept(problem, grid, confidence, Sweep.ascending)
+        sweep = swept(problem, needs, confidence, Sweep.ascending)
         metrics = columns.columns(sweep, False, sweep.ends or np.asarray)
         return Answer(sweep.segment, sweep_table(sweep, []).hstack(metrics))
 
-    needs = sweep_needs(grid) | needs_for(confidence)
+    needs = sweep_needs(grid, wanted) | needs_for(confidence)
     return SegmentQuestion("threshold_sweep", needs, for_each_score(answer))
 
 

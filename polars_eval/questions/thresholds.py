@@ -28,6 +28,7 @@ from polars_eval.questions.sweeps import (
     swept,
 )
 from polars_eval.state.binary import BinaryState
+from polars_eval.state.needs import Needs
 from polars_eval.state.problems import BinaryProblem, ClassifierState
 from polars_eval.state.sweep import Sweep
 
@@ -72,10 +73,13 @@ def pick_threshold(
         re.sub("_(low|high)$", "", metric.name) not in _NEED_NO_POSITIVES for metric in named
     )
 
+    needs_labels = not all(metric.label_free for metric in named)
+
     def merit_of(sweep: Sweep) -> Array:
         """How good each threshold is, with -inf for one that is not allowed."""
         merit = objective.estimate(sweep) * (1.0 if minimize is None else -1.0)
-        allowed = np.isfinite(merit) & (sweep.total > 0)
+        rows = sweep if needs_labels else sweep.with_unlabelled
+        allowed = np.isfinite(merit) & (rows.total > 0)
         # Where inf is itself a score or on the grid, that row says what inf flags.
         allowed[:-1] &= (sweep.threshold[1:] != np.inf) | (sweep.segment[1:] != sweep.segment[:-1])
         if seeks_positives:
@@ -88,9 +92,9 @@ def pick_threshold(
         state, level = problem.state, confidence if ends else None
         origin = partial(Sweep.with_origin, problem=problem, threshold=np.inf)
         if grid is None and state.is_spilled and not (level and level.clustered):
-            sweep = _contenders(problem, level, origin, merit_of)
+            sweep = _contenders(problem, needs, level, origin, merit_of)
         else:
-            sweep = swept(problem, grid, level, origin)
+            sweep = swept(problem, needs, level, origin)
         best = sweep.take(_first_best(merit_of(sweep), sweep))
         row = np.full(state.size, np.nan)
         row[best.segment] = np.arange(len(best.segment))
@@ -102,12 +106,13 @@ def pick_threshold(
         segment, table = for_each_score(pick)(state)
         return Answer(None if isinstance(state, BinaryState) else segment, table)
 
-    needs = sweep_needs(grid) | needs_for(confidence if ends else None)
+    needs = sweep_needs(grid, named) | needs_for(confidence if ends else None)
     return SegmentQuestion("pick_threshold", needs, answer)
 
 
 def _contenders(
     problem: BinaryProblem,
+    needs: Needs,
     confidence: Confidence | None,
     arrange: Callable[[Sweep], Sweep],
     merit_of: Callable[[Sweep], Array],
@@ -133,7 +138,7 @@ def _contenders(
             return keep
 
         squared = confidence is not None and confidence.weighted
-        return with_intervals(*map(arrange, Sweep.shortlisted(problem, choose, squared)))
+        return with_intervals(*map(arrange, Sweep.shortlisted(problem, needs, choose, squared)))
 
     extremes = shortlist(np.full(problem.state.size, np.inf))
     return shortlist(_good_enough(merit_of(extremes), extremes))
@@ -149,7 +154,9 @@ def _good_enough(merit: Array, sweep: Sweep) -> Array:
     scale = fold_runs(np.maximum, _magnitude(merit), sweep.bounds)
     rounding: Array | float = 1e-14
     if sweep.state.settings.weighted:  # a running sum of weights rounds once for each row
-        rounding = (sweep.state.n * np.finfo(np.float64).eps).clip(1e-14, WEIGHTED_ROUNDING)
+        rounding = (sweep.with_unlabelled.state.n * np.finfo(np.float64).eps).clip(
+            1e-14, WEIGHTED_ROUNDING
+        )
     return np.asarray(best - rounding * scale)
 
 

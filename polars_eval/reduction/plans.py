@@ -45,7 +45,7 @@ class Plan:
     rows: Rows
     needs: Needs
     kept: dict[str, pl.Expr] = field(default_factory=dict)
-    """The columns that are held for every complete row."""
+    """The columns that are held for every row that is complete in `widest`."""
     values: dict[str, pl.Expr] = field(default_factory=dict)
     """The numbers that, with the keys, decide all that a row adds to any measure."""
     flags: dict[str, pl.Expr] = field(default_factory=dict)
@@ -62,7 +62,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         rows = self.rows
-        self.guards = rows.guards(self.needs.rules)
+        self.guards = rows.guards(self.needs.rules) + rows.unlabelled_guards(self.needs.rules)
         self.cells = Table({}, [_all_rows(rows), *self.amounts().values()])
         self.tables = {CELLS: self.cells}
         if self.needs.unscored:
@@ -72,36 +72,39 @@ class Plan:
             self.cells.measures.append(largest)
         self.kept |= {each.name: each.value(rows) for each in self.needs.kept}
 
+    @property
+    def widest(self) -> Rows:
+        """The rows that any result uses."""
+        return self.rows.with_unlabelled if self.needs.unlabelled else self.rows
+
     def amounts(self, among: pl.Expr | None = None) -> dict[Measure, pl.Expr]:
         """How many complete rows there are and what they weigh, `among` those that qualify."""
-        rows = self.rows
-        if rows.all_active and among is None:
-            return {N: _all_rows(rows).alias(N)}
-        complete, active = rows.complete, rows.active
-        if among is not None:
-            complete, active = complete & among, active & among
-        measures = {N: _count(rows, complete).alias(N)}
-        if rows.weight is not None and rows.sampling_weight is not None:
-            weight = pl.when(active).then(rows.weight).otherwise(0.0)  # Nulls sum more slowly.
-            squared = pl.when(active).then(rows.weight * rows.sampling_weight).otherwise(0.0)
-            measures[ACTIVE] = _count(rows, active).alias(ACTIVE)
-            measures[WEIGHT] = aggregate(WEIGHT, weight)
-            measures[SQUARED_WEIGHT] = aggregate(SQUARED_WEIGHT, squared)
-        return measures
+        measures = _amounts(self.rows, among)
+        if self.needs.unlabelled:
+            wider = _amounts(self.widest, among).items()
+            measures |= {columns.WITH_UNLABELLED[name]: amount for name, amount in wider}
+        return {name: amount.alias(name) for name, amount in measures.items()}
 
-    def weighted_sum(self, measure: Measure, value: pl.Expr, squared: bool = False) -> pl.Expr:
-        rows = self.rows
+    def _rows_of(self, loss: Loss[Any] | None) -> Rows:
+        return self.rows.with_unlabelled if loss is not None and loss.unlabelled else self.rows
+
+    def weighted_sum(
+        self, measure: Measure, value: pl.Expr, squared: bool = False, loss: Loss[Any] | None = None
+    ) -> pl.Expr:
+        """The sum over the rows that `loss` is summed over, which by default are the complete."""
+        rows = self._rows_of(loss)
         value = value if rows.weight is None else value * rows.weight
         if squared and rows.sampling_weight is not None:
             value = value * rows.sampling_weight
         return aggregate(measure, rows.if_active(value))
 
     def _add_loss(self, measure: Measure, loss: Loss[Any], source: object) -> None:
+        value = loss.value(source)
         if loss.use == "keep":
-            self.kept[measure] = self.rows.if_active(loss.value(source)).fill_null(0)
+            self.kept[measure] = self._rows_of(loss).if_active(value).fill_null(0)
         else:
             squared = loss.use == "sum by squared weight"
-            self.cells.measures.append(self.weighted_sum(measure, loss.value(source), squared))
+            self.cells.measures.append(self.weighted_sum(measure, value, squared, loss))
 
     def add_losses(self, source: Callable[[Any], Any] = lambda rows: rows) -> None:
         """Sum the losses that are needed. `source` gives what they read, from a model's rows."""
@@ -112,7 +115,7 @@ class Plan:
                 change = loss.value(source(rival)) - loss.value(source(self.rows))
                 for power, value in (1, change), (2, change * change):
                     name = columns.change_total(loss.name, index, power)
-                    self.cells.measures.append(self.weighted_sum(name, value, squared=True))
+                    self.cells.measures.append(self.weighted_sum(name, value, True, loss))
 
     def add_moments(self, variables: Mapping[str, pl.Expr]) -> None:
         """Sum the powers of these variables, by their letters, about an anchor for each."""
@@ -171,17 +174,34 @@ class Plan:
         """Add what follows from the kind's own part of the plan."""
         rows = self.rows
         if self.needs.clusters:
-            self.guards.append(rows.cluster_guard(pl.col(CLUSTER)))
+            self.guards.append(self.widest.cluster_guard(pl.col(CLUSTER)))
             self.kept[CLUSTER] = _cluster_number(rows.batch.integer_clusters)
         if self.needs.distinct_clusters:
             self.cells.keys[CLUSTER] = pl.col(CLUSTER)
         if self.needs.distinct_rows:
             for name, value in self.values.items():
-                self.cells.keys[columns.value_key(name)] = rows.if_active(value)
+                self.cells.keys[columns.value_key(name)] = self.widest.if_active(value)
+        if self.kept and self.needs.unlabelled:
+            self.kept[columns.COMPLETE] = rows.complete
         if self.kept and rows.weight is not None:
             self.kept[columns.ROW_WEIGHT] = rows.weight if rows.settings.weighted else rows.repeats
             if rows.count is not None:
                 self.kept[columns.ROW_COUNT] = rows.repeats
+
+
+def _amounts(rows: Rows, among: pl.Expr | None) -> dict[Measure, pl.Expr]:
+    if rows.all_active and among is None:
+        return {N: _all_rows(rows)}
+    complete, active = rows.complete, rows.active
+    if among is not None:
+        complete, active = complete & among, active & among
+    measures = {N: _count(rows, complete)}
+    if rows.weight is not None and rows.sampling_weight is not None:
+        weight = pl.when(active).then(rows.weight).otherwise(0.0)  # Nulls sum more slowly.
+        squared = pl.when(active).then(rows.weight * rows.sampling_weight).otherwise(0.0)
+        measures[ACTIVE] = _count(rows, active)
+        measures[WEIGHT], measures[SQUARED_WEIGHT] = weight.sum(), squared.sum()
+    return measures
 
 
 def _all_rows(rows: Rows) -> pl.Expr:

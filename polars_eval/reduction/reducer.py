@@ -141,7 +141,7 @@ class _Reducer:
     def _keep(self, plans: Sequence[Plan], rows: pl.LazyFrame) -> pl.DataFrame:
         """Append the batch to the kept columns, and give the keys of the rows that were kept."""
         plan = plans[0]  # All the models keep the same rows.
-        complete = rows if plan.rows.all_finite else rows.filter(plan.rows.complete)
+        complete = rows if plan.rows.all_finite else rows.filter(plan.widest.complete)
         wanted = dict.fromkeys((owner, name) for own in self.owners for name, owner in own.items())
         values = {str(at): plans[owner].kept[name] for at, (owner, name) in enumerate(wanted)}
         kept = complete.select(*self.keys, **values).collect(engine="in-memory")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, Self, TypeAlias
@@ -30,6 +31,15 @@ class Rule(StrEnum):
     PROBABILITIES = "probabilities"
     DISTRIBUTION = "distribution"
     """A row's scores for all the classes add up to 1."""
+    UNLABELLED_PREDICTIONS = "unlabelled predictions"
+    UNLABELLED_PROBABILITIES = "unlabelled probabilities"
+
+
+ON_UNLABELLED = {
+    Rule.PREDICTIONS: Rule.UNLABELLED_PREDICTIONS,
+    Rule.PROBABILITIES: Rule.UNLABELLED_PROBABILITIES,
+}
+"""Each rule's extension to unlabelled rows, on which only metrics that need no label depend."""
 
 
 @dataclass(frozen=True)
@@ -122,9 +132,23 @@ class Rows:
     @cached_property
     def complete(self) -> pl.Expr:
         """Whether a row has a value, neither null nor NaN, in every column of every model."""
-        each = pl.all_horizontal(p for rows in self.batch.models for p in rows._present.values())
+        return self._all_present("complete", ())
+
+    def _all_present(self, name: str, optional: Container[str]) -> pl.Expr:
+        present = (item for rows in self.batch.models for item in rows._present.items())
+        each = pl.all_horizontal(flag for role, flag in present if role not in optional)
         # With k classes, this reads k scores and k measures use it. Staging avoids k² work.
-        return self.stage(complete=each)[0] if self.settings.score_count > 1 else each
+        return self.stage(**{name: each})[0] if self.settings.score_count > 1 else each
+
+    @cached_property
+    def with_unlabelled(self) -> Self:
+        """The same columns, with a row that lacks only its label taken as complete."""
+        if self.all_finite:
+            return self
+        wider = copy(self)
+        vars(wider).pop("active", None)
+        wider.complete = self._all_present("predicted by all", ("actual",))
+        return wider
 
     @property
     def unscored(self) -> pl.Expr:
@@ -175,6 +199,12 @@ class Rows:
             too_many = pl.when(total > MOST_ROWS).then(total)
             amounts.append(Guard(too_many, too_many_rows, aggregated=True))
         return [*self._type_guards, *amounts]
+
+    def unlabelled_guards(self, rules: Container[Rule]) -> list[Guard]:
+        """The guards on predictions, extended to the unlabelled rows as far as `rules` ask."""
+        own = [rule for rule, extension in ON_UNLABELLED.items() if extension in rules]
+        guards = self.with_unlabelled.guards(own) if own else []
+        return [replace(g, rule=ON_UNLABELLED[g.rule]) for g in guards if g.rule and g.rule in own]
 
     def cluster_guard(self, cluster: pl.Expr) -> Guard:
         message = (

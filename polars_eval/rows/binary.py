@@ -10,7 +10,7 @@ import polars as pl
 from polars_eval.inputs import labels
 from polars_eval.inputs.dtypes import is_text
 from polars_eval.inputs.spec import Settings
-from polars_eval.inputs.thresholds import fixed_threshold, meets
+from polars_eval.inputs.thresholds import fixed_threshold, meets, names_a_table
 from polars_eval.rows.base import Batch, Columns, Guard, LabelledScore, Rows, Rule, float_dtype
 
 
@@ -51,11 +51,25 @@ class BinaryRows(Rows):
             if rule in rules
         ]
 
+    def unlabelled_guards(self, rules: Container[Rule]) -> list[Guard]:
+        guards, rule = super().unlabelled_guards(rules), Rule.UNLABELLED_PREDICTIONS
+        if rule not in rules or not names_a_table(self.settings.names.get("threshold", "")):
+            return guards
+        message = (
+            "The threshold table has no threshold for some rows that have a score but no label, "
+            "and no overall one. Add one with pick_threshold(..., overall=True), "
+            "or filter those segments out."
+        )
+        lacking = self._present["score"] & ~self._present["threshold"]
+        return [*guards, Guard(pl.when(lacking).then(1), lambda _: message, rule)]
+
 
 def predicts_flags(settings: Settings, dtypes: Mapping[str, pl.DataType]) -> bool:
     """Whether `predicted` is a Boolean beside text labels, and so means "predicted positive"."""
     given = "predicted" in settings.names and dtypes["predicted"] == pl.Boolean
-    return given and is_text(dtypes["actual"])
+    # Text labels that have not arrived yet have the type Null or, from pandas, are all NaN.
+    awaited = dtypes["actual"] == pl.Null or dtypes["actual"].is_float()
+    return given and (is_text(dtypes["actual"]) or (awaited and isinstance(settings.positive, str)))
 
 
 def predicted_positive(

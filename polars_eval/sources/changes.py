@@ -149,22 +149,23 @@ class Changes:
 
     def _rows(self, old: Side, new: Side, names: list[str], pairs: Pairs) -> Iterator[pl.DataFrame]:
         """Each metric's rows, for one model under one list of keys."""
-        plain, versions = (old.measure(names), new.measure(names)), None
-        if self.held.current:
-            holding = Holding(old, new, names, self.pairing, self.held)
-            versions = list(holding.references()), list(holding.current())
+        plain, versions = (old.measure(names), new.measure(names)), {}
+        # Each metric holds the mix of the rows that it rests on.
+        for label_free in {m.label_free for m in self.metrics} if self.held.current else ():
+            holding = Holding(old, new, names, self.pairing, self.held, label_free)
+            versions[label_free] = list(holding.references()), list(holding.current())
         for index, metric in enumerate(self.metrics):
             sides = [
                 Measured.gathered([own[index]], at)
                 for own, at in zip(plain, pairs.rows(), strict=True)
             ]
             raw = None
-            if versions is not None:
+            if versions:
                 raw = sides[1].reading.values.value - sides[0].reading.values.value
                 # Where one side has no value, there is no mix to hold, so the other is unchanged.
                 sides = [
                     replaced(side, own, index, np.isnan(raw))
-                    for side, own in zip(sides, versions, strict=True)
+                    for side, own in zip(sides, versions[metric.label_free], strict=True)
                 ]
             yield changes.rows(metric, sides[0], sides[1], raw, self.level)
 

@@ -43,9 +43,16 @@ class Holding:
     """The parts that both sides have, in each pair of a segment and a period."""
 
     def __init__(
-        self, old: Side, new: Side, names: list[str], pairing: Pairing, held: SharedKeys
+        self,
+        old: Side,
+        new: Side,
+        names: list[str],
+        pairing: Pairing,
+        held: SharedKeys,
+        label_free: bool,
     ) -> None:
-        """`names` are the keys of the segments."""
+        """`names` are the keys of the segments. With `label_free`, unlabelled rows are mixed in."""
+        self._label_free = label_free
         self._old, self._new, self._finest = old, new, [*names, *held.current]
         keys = old.slice(self._finest).keys, new.slice(self._finest).keys
         pairs, (_, *strata) = (
@@ -64,7 +71,9 @@ class Holding:
 
     def _parts(self, side: Side, **columns: Array) -> pl.DataFrame:
         """A row for each part that has any weight."""
-        table = pl.DataFrame({"weight": 1.0 * side.state(self._finest).total, **columns})
+        state = side.state(self._finest)
+        weight = (state.with_unlabelled if self._label_free else state).total
+        table = pl.DataFrame({"weight": 1.0 * weight, **columns})
         return table.with_row_index("part").filter(pl.col("weight") > 0)
 
     def _only(self, side: Side, parts: pl.Series) -> Reduced:

@@ -6,6 +6,7 @@ import polars as pl
 
 from polars_eval.inputs import labels
 from polars_eval.reduction.plans import Plan, count_true
+from polars_eval.state.columns import ACTUAL
 
 
 class LabelSamples:
@@ -24,7 +25,7 @@ class LabelSamples:
         self.positive, zero = (
             labels.in_dtype(pl.Series([label]), shown) for label in (plan.positives[key], 0)
         )
-        others = rows.active & ~plan.flags[key]
+        others = (rows if key == ACTUAL else plan.widest).active & ~plan.flags[key]
         self.aggregates: list[pl.Expr] = []
         self.negatives: list[pl.Expr] = []
         """Each reads one label that is not the positive one from the aggregates, or null."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -36,6 +37,8 @@ class State:
     """In a bootstrap, what multiplies each cell in each resample."""
     cache: dict[Any, Any] = field(default_factory=dict)
     """Work that holds for any `amount` and any `multipliers`."""
+    kept_with_unlabelled: Kept = field(default_factory=Kept)
+    """The same columns as `kept`, for every row that has a prediction."""
 
     @cached_property
     def statistics(self) -> dict[object, dict[Statistic, Array]]:
@@ -107,6 +110,45 @@ class State:
         """The same cells, counted in rows (`ACTIVE`) or in squared weights (`SQUARED_WEIGHT`)."""
         return replace(self, amount=amount) if self.settings.weighted else self
 
+    def unlabelled_apart(self) -> Self:
+        """Set the unlabelled rows of `kept` aside, for `with_unlabelled`."""
+        if columns.COMPLETE not in self.kept:
+            return self
+        complete = self.kept.only(self.kept.columns[columns.COMPLETE])
+        return replace(self, kept=complete, kept_with_unlabelled=self.kept)
+
+    @cached_property
+    def with_unlabelled(self) -> Self:
+        """The state of every row that has a prediction, which metrics that need no label read.
+
+        Its labels mean nothing. Its cells are this state's, so a bootstrap resamples both alike.
+        A summary that was written without the unlabelled rows gives the others.
+        """
+        if columns.COMPLETE not in self.cache:
+            wider = columns.WITH_UNLABELLED[N]
+            is_counted = self.needs.unlabelled and wider in self.cells.columns
+            has_any = is_counted and (self.column(wider) != self.column(N)).any()
+            self.set_with_unlabelled(self._counting_unlabelled() if has_any else None)
+        found: Self | None = self.cache[columns.COMPLETE]
+        if found is None or (self.amount == WEIGHT and self.multipliers is None):
+            return found or self
+        return replace(found, amount=self.amount, multipliers=self.multipliers)
+
+    def set_with_unlabelled(self, wider: Self | None) -> None:
+        """Say what `with_unlabelled` gives. None stands for this state itself."""
+        self.cache[columns.COMPLETE] = wider
+
+    def _counting_unlabelled(self) -> Self:
+        return replace(
+            self,
+            needs=replace(self.needs, unlabelled=False),
+            tables={name: columns.counting_unlabelled(own) for name, own in self.tables.items()},
+            kept=self.kept_with_unlabelled,
+            amount=WEIGHT,
+            multipliers=None,
+            cache={},
+        )
+
     def with_cells(self, table: pl.DataFrame, size: int) -> Self:
         return replace(self, size=size, tables={CELLS: table}, kept=Kept(), cache={})
 
@@ -123,7 +165,7 @@ class State:
             return self.kept[SEGMENT]
         return np.zeros(len(next(iter(self.kept.columns.values()))), np.uint8)
 
-    def _squares(self) -> Column:
+    def kept_squares(self) -> Column:
         weight, count = map(self.kept.columns.get, (columns.ROW_WEIGHT, columns.ROW_COUNT))
         assert weight is not None
         if not self.settings.weighted:
@@ -134,7 +176,7 @@ class State:
 
     def row_squares(self) -> Array:
         """The summed squares of the weights of the rows that each kept row stands for."""
-        return in_memory(self._squares())
+        return in_memory(self.kept_squares())
 
     def row_values(self, name: str) -> Column:
         """A column of the rows to rank. In a bootstrap, the cells take the place of rows."""
@@ -149,9 +191,15 @@ class State:
             self.kept.columns.get(columns.ROW_WEIGHT) if self.multipliers is None else self.weight
         )
 
-    def ranking(self, name: str, positive: Column, weight: Column | None = None) -> Ranking:
+    def ranking(
+        self,
+        name: str,
+        positive: Column,
+        weight: Column | None = None,
+        amounts: Mapping[str, Column] = {},
+    ) -> Ranking:
         """The rows in order of the kept column `name`, with their own weights or with `weight`."""
-        table = {"score": self.row_values(name), "positive": positive}
+        table = {"score": self.row_values(name), "positive": positive, **amounts}
         if self.size > 1:
             table["segment"] = self.row_values(SEGMENT)
         if (chosen := self.row_weights if weight is None else weight) is not None:
@@ -163,5 +211,5 @@ class State:
             self.cache[SortCache] = name, SortCache()
         if columns.ROW_COUNT in self.kept:
             table["count"] = self.row_values(columns.ROW_COUNT)
-        squares = self._squares if self.settings.weighted and weight is None else None
+        squares = self.kept_squares if self.settings.weighted and weight is None else None
         return ranking_of(self.size, table, self.cache[SortCache][1], squares)

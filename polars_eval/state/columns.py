@@ -63,6 +63,8 @@ GRID = "grid"
 """How many of the thresholds the score meets."""
 EDGE = "edge"
 CLUSTER = "cluster"
+COMPLETE = "complete"
+"""Where unlabelled rows are needed too, it tells the cells and the kept rows of the two apart."""
 
 
 def value_key(name: str) -> str:
@@ -91,6 +93,10 @@ ACTIVE = total("live")
 """The complete rows that weigh more than 0."""
 WEIGHT = total("mass")
 SQUARED_WEIGHT = total("mass^2")
+WITH_UNLABELLED = {
+    amount: Measure(f"{amount} with unlabelled") for amount in (N, ACTIVE, WEIGHT, SQUARED_WEIGHT)
+}
+"""The same four amounts, of every row that has a prediction."""
 UNSCORED = total("unscored")
 """The rows that have a label but no prediction."""
 SCORE_SUM, LOWEST_SCORE, HIGHEST_SCORE = total("score"), smallest("score"), largest("score")
@@ -100,6 +106,12 @@ BIN_SQUARES = total("positives' mass^2"), total("negatives' mass^2")
 
 def weight_column(table: pl.DataFrame) -> Measure:
     return WEIGHT if WEIGHT in table.columns else N
+
+
+def counting_unlabelled(table: pl.DataFrame) -> pl.DataFrame:
+    """The table with the amounts of every row that has a prediction, under the usual names."""
+    wider = {own: name for own, name in WITH_UNLABELLED.items() if name in table.columns}
+    return table.with_columns(**{own: table[name] for own, name in wider.items()})
 
 
 def class_total(what: str, score: int) -> Measure:
@@ -144,6 +156,7 @@ BY_SQUARED_WEIGHT = " by squared weight"
 
 def weight_power(measure: Measure) -> int:
     """The power of the rows' weights in a total: 0 for a number of rows, and else 1 or 2."""
+    measure = next((own for own, wider in WITH_UNLABELLED.items() if wider == measure), measure)
     if measure in (ROWS, N, ACTIVE, UNSCORED):
         return 0
     return 2 if measure in (SQUARED_WEIGHT, *BIN_SQUARES) or BY_SQUARED_WEIGHT in measure else 1
@@ -152,6 +165,7 @@ def weight_power(measure: Measure) -> int:
 def with_unit_weights(table: pl.DataFrame) -> dict[str, pl.Series]:
     """The totals that a table without weights would also have if every row weighed 1."""
     copies = {ACTIVE: N, WEIGHT: N, SQUARED_WEIGHT: N}
+    copies |= {WITH_UNLABELLED[name]: WITH_UNLABELLED[N] for name in copies}
     copies |= zip(BIN_SQUARES, (POSITIVES, NEGATIVES), strict=True)
     powers = set(map(power_sum, moments_in(table)))
     losses = (name for name in totals_of(table) if weight_power(name) == 1 and name not in powers)

@@ -49,6 +49,11 @@ class Counts:
     def total(self) -> Array:
         return np.asarray(self.positives + self.negatives)
 
+    @property
+    def with_unlabelled(self) -> Counts:
+        """The counts of every row that has a prediction, with any label for those that lack one."""
+        return self
+
 
 class RankedCounts(Counts, ABC):
     """Counts whose rows can also be put in order of their scores."""

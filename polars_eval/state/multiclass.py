@@ -39,7 +39,7 @@ from polars_eval.state.columns import (
     class_total,
     weight_column,
 )
-from polars_eval.state.counts import RankedCounts, ScoreCounts
+from polars_eval.state.counts import Counts, RankedCounts, ScoreCounts
 from polars_eval.state.needs import Loss
 from polars_eval.state.problems import BinaryProblem, ClassifierState
 
@@ -93,10 +93,32 @@ class MulticlassState(ClassifierState):
     def listed(self) -> OneVsAll:
         """The classes that tables show: every class in every segment."""
         if self.separate and self.classes.known is None:
-            return self.occurring
+            return self._at(self.with_unlabelled.occurring.units)
         require_size("The table", FEWER_CLASSES, segments=self.size, classes=len(self.labels))
         units = np.arange(self.size * len(self.labels))
         return OneVsAll(self, units, self.ids(ACTUAL), self.ids(PREDICTED))
+
+    def _at(self, units: Array) -> OneVsAll:
+        """These units, which include all that occur."""
+        if len(units) == len(self.occurring.units):
+            return self.occurring
+        return OneVsAll(
+            self, units, *(units.searchsorted(self.ids(r)) for r in (ACTUAL, PREDICTED))
+        )
+
+    def _counting_unlabelled(self) -> Self:
+        """An unlabelled row is given the class that was predicted for it, so it adds no other."""
+        wider = super()._counting_unlabelled()
+
+        def filled(actual: Array, predicted: Array) -> Array:
+            return np.where(actual < 0, predicted, actual)
+
+        actual = pl.Series(ACTUAL, filled(self.column(ACTUAL), self.column(PREDICTED)))
+        wider.tables[CELLS] = wider.cells.with_columns(actual)
+        if PREDICTED in wider.kept:
+            kept = wider.kept.columns
+            wider.kept |= {ACTUAL: mapped(filled, kept[ACTUAL], kept[PREDICTED])}
+        return wider
 
     def ids(self, role: str) -> Array:
         """The unit of each active cell: its segment and its class in this role, as one number."""
@@ -191,6 +213,7 @@ class MulticlassState(ClassifierState):
         amounts = [ACTIVE, WEIGHT, SQUARED_WEIGHT] if self.settings.weighted else [N]
         counts = {name: listed.weighed_by(name).counts for name in amounts}
         order = np.argsort(listed.place, kind="stable")
+        wider = None if self.with_unlabelled is self else self.with_unlabelled.binary_tasks()
         for place, units in enumerate(
             np.split(order, bounds_of(listed.place[order], len(self.labels))[1:])[:-1]
         ):
@@ -203,6 +226,8 @@ class MulticlassState(ClassifierState):
                 k: self._is_class(place, k) for k in (ACTUAL, PREDICTED) if k in self.kept
             }
             task = BinaryState.of_counts(self, self.size, own | {ROWS: rows}, kept)
+            if wider is not None:
+                task.set_with_unlabelled(next(wider)[2])
             yield place, units, self._with_score(task, indices[place]) if place in indices else task
 
     def _with_score(self, task: BinaryState, index: int) -> BinaryState:
@@ -271,6 +296,18 @@ class OneVsAll(ScoreCounts):
             if state is self.state
             else OneVsAll(state, self.units, self.actual, self.predicted)
         )
+
+    @property
+    def with_unlabelled(self) -> Counts:
+        return self if self.state.with_unlabelled is self.state else self._counting_unlabelled
+
+    @cached_property
+    def _counting_unlabelled(self) -> Counts:
+        wider = self.state.with_unlabelled
+        whole = wider._at(np.union1d(self.units, wider.occurring.units))
+        if len(whole.units) == len(self.units):
+            return whole
+        return Counts(*(own[..., whole.units.searchsorted(self.units)] for own in whole.counts))
 
     def per_score(self, fact: Callable[[BinaryProblem], Array]) -> Array:
         found = np.full(self.tp.shape, np.nan)

@@ -13,7 +13,7 @@ import polars as pl
 from polars_eval.inputs.thresholds import Grid
 from polars_eval.kernel.lists import ListStatistic
 from polars_eval.kernel.steps import Statistic
-from polars_eval.rows.base import Rule
+from polars_eval.rows.base import ON_UNLABELLED, Rule
 
 Source = TypeVar("Source", contravariant=True)
 
@@ -34,23 +34,31 @@ class Loss(RowValue[Source]):
     use: Literal["sum", "sum by squared weight", "keep"] = "sum"
     optional: bool = False
     """Whether it only refines an interval, so that a summary without it still answers."""
+    unlabelled: bool = False
+    """Whether it is summed over the unlabelled rows too."""
 
     @property
     def squared(self) -> Loss[Source]:
-        return Loss(f"{self.name}^2", lambda rows: self.value(rows).pow(2))
+        return self._derived(f"{self.name}^2", lambda rows: self.value(rows).pow(2))
 
     @property
     def cubed(self) -> Loss[Source]:
-        return Loss(f"{self.name}^3", lambda rows: self.value(rows).pow(3), optional=True)
+        return self._derived(f"{self.name}^3", lambda rows: self.value(rows).pow(3), optional=True)
 
     @property
     def by_squared_weight(self) -> Loss[Source]:
-        return Loss(f"{self.name} by squared weight", self.value, "sum by squared weight", True)
+        name = f"{self.name} by squared weight"
+        return self._derived(name, self.value, use="sum by squared weight", optional=True)
 
     @property
     def kept(self) -> Loss[Source]:
         """The value of every row, in place of a sum."""
-        return Loss(f"{self.name} of each row", self.value, "keep")
+        return self._derived(f"{self.name} of each row", self.value, use="keep")
+
+    def _derived(
+        self, name: str, value: Callable[[Source], pl.Expr], **options: Any
+    ) -> Loss[Source]:
+        return Loss(name, value, unlabelled=self.unlabelled, **options)
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,8 @@ class Needs:
     bin_bits: int | None = None
     """The fineness of the score bins that stand in for `ranking` in a summary."""
     unscored: bool = False
+    unlabelled: bool = False
+    """Whether rows that lack only their label are counted and held too, apart from the others."""
     id_sample: bool = False
     """Whether a sample of the units' IDs is taken, where a unit spans rows."""
     rows: bool = False
@@ -122,7 +132,12 @@ class Needs:
     @property
     def only_counts(self) -> bool:
         """Whether confusion counts are enough."""
-        return self in (Needs(), PREDICTIONS)
+        return self in (Needs(), PREDICTIONS, ALL_PREDICTIONS)
+
+    def with_unlabelled(self) -> Needs:
+        """The same needs, with the unlabelled rows read too, and held to the same rules."""
+        extensions = tuple(ON_UNLABELLED[rule] for rule in self.rules if rule in ON_UNLABELLED)
+        return self | Needs(rules=extensions, unlabelled=True)
 
     def per_class(self) -> Needs:
         """The same needs of a binary result, for each class of a multiclass task."""
@@ -130,5 +145,6 @@ class Needs:
 
 
 PREDICTIONS = Needs(rules=(Rule.PREDICTIONS,))
+ALL_PREDICTIONS = PREDICTIONS.with_unlabelled()
 PROBABILITIES = Needs(rules=(Rule.PROBABILITIES,))
 RANKING = Needs(ranking=True)

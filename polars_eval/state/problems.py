@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -35,6 +37,13 @@ class BinaryProblem:
     def truth(self) -> Array:
         """Whether each kept row is positive, in memory."""
         return in_memory(self.labels())
+
+    @property
+    def with_unlabelled(self) -> Self:
+        """The same score, on every row that has one."""
+        if (wider := self.state.with_unlabelled) is self.state:
+            return self
+        return replace(self, **vars(wider.problems_by_score[self.index]))
 
     @property
     def ranking(self) -> Ranking:
@@ -91,6 +100,7 @@ class BinaryProblem:
         table = self.state.tables.get(columns.grid_table(self.index), self.state.cells)
         table, counted = table.filter(pl.col(N) > 0), self.state.needs.grid
         assert counted is not None
+        table = table.with_columns(table[columns.ACTUAL].fill_null(False))
         met = table[GRID].to_numpy().astype(np.int64)
         if counted.edges != grid.edges:
             if unknown := sorted(set(grid.edges) - set(counted.edges)):
@@ -109,6 +119,10 @@ class ClassifierState(State, ABC):
     @abstractmethod
     def problems(self) -> Iterator[tuple[int, BinaryProblem]]:
         """Each score's problem in class order, with the place of its class."""
+
+    @cached_property
+    def problems_by_score(self) -> dict[int, BinaryProblem]:
+        return {problem.index: problem for _, problem in self.problems()}
 
     def class_labels(self, places: Array) -> pl.Series | None:
         """The classes at these places, or None for a task that has only one problem."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,10 +13,24 @@ from polars_eval.inputs.thresholds import Grid
 from polars_eval.kernel.arrays import Array, bounds_of, sum_by
 from polars_eval.kernel.curves import Curve
 from polars_eval.kernel.ranking import Ranking
+from polars_eval.kernel.spill import mapped
 from polars_eval.state.base import State
-from polars_eval.state.columns import ACTUAL, SEGMENT, SQUARED_WEIGHT, Measure, weight_column
+from polars_eval.state.columns import (
+    ACTUAL,
+    COMPLETE,
+    SEGMENT,
+    SQUARED_WEIGHT,
+    Measure,
+    kept_score,
+    weight_column,
+)
 from polars_eval.state.counts import Counts
+from polars_eval.state.needs import Needs
 from polars_eval.state.problems import BinaryProblem
+
+ALL_ROWS = "with unlabelled"
+Sums: TypeAlias = dict[str, tuple[Array, Array]]
+"""The sum over the positives and over the negatives, of each amount. The weight is unnamed."""
 
 
 class Sweep(Counts):
@@ -24,8 +39,17 @@ class Sweep(Counts):
     def __init__(self, state: State, segment: Array, threshold: Array, *counts: Array) -> None:
         super().__init__(*counts)
         self.state, self.segment, self.threshold = state, segment, threshold
+        self.others: dict[str, Counts] = {}
+        """Other sums over the same four cells, such as those that count unlabelled rows too."""
         self.ends: Callable[[Any], Array] | None = None
         """Gives a metric's interval at each threshold, once intervals have been asked for."""
+
+    @cached_property
+    def with_unlabelled(self) -> Sweep:
+        if ALL_ROWS not in self.others:
+            return self
+        counts = self.others[ALL_ROWS].counts
+        return Sweep(self.state.with_unlabelled, self.segment, self.threshold, *counts)
 
     @property
     def n(self) -> Array:
@@ -54,32 +78,40 @@ class Sweep(Counts):
         return cls._at_points(state, ranking, ranking.curve(None if choose is None else chosen))
 
     @classmethod
-    def of(cls, problem: BinaryProblem, grid: Grid | None, squared: bool = False) -> Sweep:
+    def of(
+        cls, problem: BinaryProblem, grid: Grid | None, needs: Needs, squared: bool = False
+    ) -> Sweep:
         """At the grid's thresholds or else at every score. `squared` sums the weights' squares."""
-        if grid is not None:
-            return cls.at_grid(problem, grid, SQUARED_WEIGHT if squared else None)
-        ranking = problem.ranking.squared() if squared else problem.ranking
-        return cls._at_points(problem.state, ranking, ranking.curve())
+        if grid is None:
+            ranking = _ranking_for(problem, needs, squared)
+            return cls._at_points(problem.state, ranking, ranking.curve())
+        amount = SQUARED_WEIGHT if squared else None
+        sweep = cls.at_grid(problem, grid, amount)
+        if needs.unlabelled and (wider := problem.with_unlabelled) is not problem:
+            sweep.others[ALL_ROWS] = cls.at_grid(wider, grid, amount)
+        return sweep
 
     @classmethod
     def shortlisted(
-        cls, problem: BinaryProblem, choose: Callable[..., Array], squared: bool
+        cls, problem: BinaryProblem, needs: Needs, choose: Callable[..., Array], squared: bool
     ) -> list[Sweep]:
         """The sweep at the scores that `choose` keeps, and if `squared` also in squared weights.
 
         `choose` gets one block of each sweep at a time, and gives a mask. The first and the last
         score that a segment has in a block are always kept.
         """
-        state, ranking = problem.state, problem.ranking
-        rankings = [ranking, ranking.squared()] if squared else [ranking]
-        totals = [(problem.positives, problem.negatives)] * len(rankings)
-        if state.settings.weighted:  # Only a curve's own end makes its last counts exactly zero.
+        state = problem.state
+        rankings = [_ranking_for(problem, needs, each) for each in (False, True)[: 1 + squared]]
+        totals: list[Sums] = [{"": (problem.positives, problem.negatives)}] * len(rankings)
+        # Only a curve's own end makes its last counts exactly zero.
+        if state.settings.weighted or needs.unlabelled:
             totals = [_ends_of(own, state.size) for own in rankings]
 
-        def sweep(points: Curve, totals: tuple[Array, Array]) -> Sweep:
-            tp, fp, segment = points.tp, points.fp, points.segment
-            fn, tn = totals[0].take(segment) - tp, totals[1].take(segment) - fp
-            return cls(state, segment, ranking.scores_at(points), tp, fp, fn, tn)
+        def sweep(points: Curve, totals: Sums) -> Sweep:
+            def rest(name: str, side: int, above: Array) -> Array:
+                return np.asarray(totals[name][side].take(points.segment) - above)
+
+            return cls._from_sums(state, rankings[0], points, rest)
 
         kept = []
         for block in zip(*(own.curve_in_blocks() for own in rankings), strict=True):
@@ -87,16 +119,30 @@ class Sweep(Counts):
                 keep, bounds = choose(*map(sweep, block, totals)), block[0].bounds
                 keep[bounds[:-1]] = keep[bounds[1:] - 1] = True
                 kept.append([points.take(np.flatnonzero(keep)) for points in block])
-        curves = (
-            map(Curve.joined, zip(*kept, strict=True)) if kept else (r.curve() for r in rankings)
-        )
-        return list(map(sweep, curves, totals))
+        if not kept:
+            return [cls._at_points(state, own, own.curve()) for own in rankings]
+        return list(map(sweep, map(Curve.joined, zip(*kept, strict=True)), totals))
 
     @classmethod
     def _at_points(cls, state: State, ranking: Ranking, points: Curve) -> Sweep:
         # Taken from the curve's own end, the last counts are exactly zero whatever the rounding.
-        fn, tn = points.at_end(points.tp) - points.tp, points.at_end(points.fp) - points.fp
-        return cls(state, points.segment, ranking.scores_at(points), points.tp, points.fp, fn, tn)
+        return cls._from_sums(state, ranking, points, lambda _, __, up: points.at_end(up) - up)
+
+    @classmethod
+    def _from_sums(
+        cls, state: State, ranking: Ranking, points: Curve, rest: Callable[[str, int, Array], Array]
+    ) -> Sweep:
+        """`rest` gives what lies below each point, from a sum's name, class and part above."""
+        found = {
+            name: Counts(tp, fp, rest(name, 0, tp), rest(name, 1, fp))
+            for name, (tp, fp) in _sums_of(points).items()
+        }
+        own = found.pop("")
+        if COMPLETE in found:  # The ranking is of all the rows, and this sum leaves some out.
+            own, found[ALL_ROWS] = found.pop(COMPLETE), own
+        sweep = cls(state, points.segment, ranking.scores_at(points), *own.counts)
+        sweep.others = found
+        return sweep
 
     @classmethod
     def at_grid(cls, problem: BinaryProblem, grid: Grid, amount: Measure | None = None) -> Sweep:
@@ -124,6 +170,8 @@ class Sweep(Counts):
     def take(self, at: Array) -> Sweep:
         columns = (self.segment, self.threshold, *self.counts)
         taken, ends = Sweep(self.state, *(values.take(at) for values in columns)), self.ends
+        for name, own in self.others.items():
+            taken.others[name] = Counts(*(values.take(at) for values in own.counts))
         if ends is not None:
             taken.ends = lambda metric: ends(metric)[:, at]
         return taken
@@ -135,29 +183,54 @@ class Sweep(Counts):
 
     def with_origin(self, problem: BinaryProblem, threshold: float) -> Sweep:
         """With a first row in each segment, at which nobody is flagged."""
-        none = np.zeros(self.state.size, self.tp.dtype)
-        added = (
-            np.arange(self.state.size),
-            threshold,
-            none,
-            none,
-            problem.positives,
-            problem.negatives,
-        )
-        columns, starts = (self.segment, self.threshold, *self.counts), self.bounds[:-1]
-        return Sweep(
-            self.state,
-            *(
-                np.insert(old, starts, np.asarray(new))
-                for old, new in zip(columns, added, strict=True)
-            ),
-        )
+        size, starts = self.state.size, self.bounds[:-1]
+        filled = np.flatnonzero(np.diff(self.bounds))
+
+        def extended(own: Counts, totals: Iterable[Array]) -> Iterator[Array]:
+            added = np.zeros(size, int), np.zeros(size, int), *totals
+            return (np.insert(old, starts, new) for old, new in zip(own.counts, added, strict=True))
+
+        def totals_of(own: Counts) -> Iterator[Array]:
+            for above, below in (own.tp, own.fn), (own.fp, own.tn):
+                total = np.zeros(size, above.dtype)
+                total[filled] = above[starts[filled]] + below[starts[filled]]
+                yield total
+
+        segment = np.insert(self.segment, starts, np.arange(size))
+        counts = extended(self, (problem.positives, problem.negatives))
+        sweep = Sweep(self.state, segment, np.insert(self.threshold, starts, threshold), *counts)
+        sweep.others = {n: Counts(*extended(own, totals_of(own))) for n, own in self.others.items()}
+        return sweep
 
 
-def _ends_of(ranking: Ranking, size: int) -> tuple[Array, Array]:
-    """The `tp` and the `fp` at which each segment's curve ends."""
-    tp, fp = np.zeros((2, size))
+def _ranking_for(problem: BinaryProblem, needs: Needs, squared: bool) -> Ranking:
+    """The rows in order, with an amount for each further sum that the sweep needs."""
+    wider = problem.with_unlabelled if needs.unlabelled else problem
+    state, amounts = wider.state, {}
+    if wider is not problem:
+        complete = state.row_values(COMPLETE)
+        weight = state.kept_squares() if squared else state.row_weights
+        amounts[COMPLETE] = (
+            mapped(np.multiply, complete, weight)
+            if weight is not None
+            else mapped(np.int64, complete)
+        )
+    ranking = wider.ranking
+    if amounts:
+        ranking = state.ranking(kept_score(wider.index), wider.labels(), amounts=amounts)
+    return ranking.squared() if squared else ranking
+
+
+def _sums_of(points: Curve) -> Sums:
+    return {"": (points.tp, points.fp), **points.sums}
+
+
+def _ends_of(ranking: Ranking, size: int) -> Sums:
+    """The sums at which each segment's curve ends."""
+    ends: Sums = {}
     for points in ranking.curve_in_blocks():
         last = points.take(points.bounds[1:] - 1)
-        tp[last.segment], fp[last.segment] = last.tp, last.fp
-    return tp, fp
+        for name, (tp, fp) in _sums_of(last).items():
+            own = ends.setdefault(name, (np.zeros(size, tp.dtype), np.zeros(size, fp.dtype)))
+            own[0][last.segment], own[1][last.segment] = tp, fp
+    return ends

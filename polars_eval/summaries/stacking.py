@@ -8,6 +8,7 @@ import polars as pl
 
 from polars_eval.errors import EvalError, as_code, listing
 from polars_eval.inputs.dtypes import casts_exactly, result_dtype
+from polars_eval.state.columns import WITH_UNLABELLED
 
 
 def concat(tables: Sequence[pl.DataFrame], names: Mapping[str, str]) -> pl.DataFrame:
@@ -18,6 +19,19 @@ def concat(tables: Sequence[pl.DataFrame], names: Mapping[str, str]) -> pl.DataF
     schemas = [table.schema for table in tables]
     if all(schema == schemas[0] for schema in schemas):
         return pl.concat(tables, rechunk=False)
+    # A summary that was written without its unlabelled rows brings the rows that it has.
+    wider = {own: name for own, name in WITH_UNLABELLED.items() if any(name in s for s in schemas)}
+    tables = [
+        table.with_columns(
+            **{
+                n: pl.col(own)
+                for own, n in wider.items()
+                if n not in table.columns and own in table.columns
+            }
+        )
+        for table in tables
+    ]
+    schemas = [table.schema for table in tables]
     return pl.DataFrame(
         _concat_column([table[name] for table in tables], names.get(name, name))
         for name in schemas[0]

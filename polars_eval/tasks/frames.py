@@ -242,10 +242,9 @@ class Task(SourceVerbs[Frame], Generic[Frame, OwnSummary]):
         keys, extra = self._source.keys(by), as_list(metrics)
         needs = Needs.union(each.needs(extra) for each in contents)
         staged, read = self._source.prepare(Needs(), keys, [list(keys)], needs)
-        snapshot = read(staged)
-        snapshot.slice(list(keys))  # This applies the label rules.
+        snapshot, kind = read(staged), KINDS[self._settings.kind]
         models = [
-            Parts(own, replace(reduced, broken=reduced.broken | broken))
+            Parts(own, replace(reduced, broken=kind.broken_rules(own.settings, reduced) | broken))
             for own, reduced in zip(contents, snapshot.parts[tuple(keys)], strict=True)
         ]
         return cast(OwnSummary, Summary._of(models))
