@@ -148,6 +148,12 @@ def overheads(folder):
     for verb in task.pick_threshold, task.lift, task.summarize:
         pairs[f"{verb.__name__} / AUC"] = partial(verb, by="g"), auc
     pairs["compare AUC / AUC"] = partial(task.compare, "rival", "roc_auc", by="g"), auc
+    earlier = logs.generate(ROWS, seed=1).eval.binary("y", score="score")
+    names = task.changes(earlier)["metric"].to_list()
+    pairs["changes / its metrics with ci=0.95 on both sides"] = (
+        partial(task.changes, earlier, by="g"),
+        lambda: [side.metrics(names, by="g", ci=0.95) for side in (task, earlier)],
+    )
     for name, runs in pairs.items():
         rounds = [[timing.best_of(run, 0, 2)[0] for run in runs] for _ in range(5)]
         first, second = map(min, zip(*rounds, strict=True))  # in turns, so that drift hits both

@@ -11,6 +11,8 @@ from designs import Design
 Rates = dict[str, float]
 SEARCHED = {"c2": 2, "c3": 3, "c4": 4, "c8": 8}
 """The columns of a search, and how many values each has."""
+BLOCKS_A_WEEK = [1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 4, 4, 5, 6, 8, 10, 14, 20]
+"""The size of each segment of `changes`, in blocks of 25 rows."""
 
 
 def truth(design: Design, names: list[str], rows: int) -> dict[str, float]:
@@ -96,6 +98,30 @@ def search(design: Design, names: list[str], runs: int, rows: int, worse: float 
         return (task.worst_segments(list(SEARCHED), name, top=1)["p_adjusted"] < 0.05).any()
 
     return {name: 100 * np.mean([finds(task, name) for task in tasks]) for name in names}
+
+
+def changes(design: Design, runs: int, worse: float = 0, **options) -> float:
+    """Runs with any verdict, over 20 segments and 8 weeks, against a reference of 4 weeks.
+
+    With `worse`, a segment of 250 rows a week has larger errors in the last 4 weeks, and a run
+    counts if that segment is called worse. Each row, or cluster, is in one of three channels.
+    """
+    segment, found = np.repeat(range(20), BLOCKS_A_WEEK), 0
+    for run in range(runs):
+        log = design.generate(12 * len(segment), 25, seed=1000 + run, worse=worse)
+        week, block = np.divmod(log["g"].to_numpy(), len(segment))
+        unit = log["cluster"].to_numpy() if "cluster" in log.columns else np.arange(log.height)
+        channel = np.random.default_rng(run).choice(3, unit.max() + 1, p=[0.6, 0.3, 0.1])[unit]
+        log = log.with_columns(week=week - 4, segment=segment[block], channel=channel)
+        weak = pl.col("segment") == BLOCKS_A_WEEK.index(10)
+        log = _with_weak(log, weak & (pl.col("week") >= 4)) if worse else log
+        now, before = log.filter(pl.col("week") >= 0), log.filter(pl.col("week") < 0)
+        table = design.task(now).changes(before, by="segment", time="week", **options)
+        verdict = pl.col("verdict")
+        found += not table.filter(
+            weak & (verdict == "worse") if worse else verdict != "unclear"
+        ).is_empty()
+    return 100 * found / runs
 
 
 def picks(design: Design, runs: int, rows: int) -> Rates:

@@ -49,3 +49,8 @@ def test_the_main_job_explains_bad_input(tmp_path):
     assert done.returncode == 1
     assert "letter case" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_monitoring_tells_a_worse_model_from_a_shifted_mix():
+    printed = run("monitoring.py").stdout
+    assert printed.endswith("The model got worse in: south\nOnly the mix shifted in: west\n")

@@ -12,7 +12,7 @@ from polars_eval.inference.estimate import SIDES, Z95, denominator_of
 from polars_eval.inference.intervals import Confidence, estimate
 from polars_eval.inference.paired import combined_errors
 from polars_eval.inference.ranks import RankModel
-from polars_eval.inference.unpaired import Groups, pearson_and_deviance
+from polars_eval.inference.unpaired import Groups, half_a_row, pearson_and_deviance
 from polars_eval.kernel.arrays import Array, effective_size, ratio
 from polars_eval.metrics.metric import Metric, NoInterval, OfRanks
 from polars_eval.state.base import State
@@ -21,6 +21,9 @@ from polars_eval.state.columns import SQUARED_WEIGHT
 
 SLACK = 0.1
 """The textbook test stands unless the cautious one is weaker by this many standard errors."""
+FAR_TAIL = (3.5, 4.2)
+"""Over this range of the statistic, the slack gives way to half of Yates's correction. A large
+table is judged out there, where a few rows, or a few heavy ones, make both statistics too large."""
 
 
 class Values(NamedTuple):
@@ -124,4 +127,7 @@ def _p_value(before: Reading, after: Reading, certain: Array) -> Array:
     freedom = ratio(variance**2, ratio(variances**2, sizes - 1).sum(axis=0))  # Welch's rule
     delong = ratio(certain * abs(after.groups.value - before.groups.value), np.sqrt(variance))
     textbook = np.where(freedom > 0, 2 * stdtr(freedom, -delong), textbook)
-    return np.asarray(np.maximum(textbook, 2 * ndtr(-np.minimum(pearson, deviance) - SLACK)))
+    cautious = np.minimum(pearson, deviance)
+    correction = half_a_row(before.groups, after.groups).clip(max=1) / 2 if before.bounded else 0
+    cautious += SLACK - (SLACK + correction) * np.interp(cautious, FAR_TAIL, (0, 1))
+    return np.asarray(np.maximum(textbook, 2 * ndtr(-cautious)))

@@ -38,6 +38,9 @@ class Groups(NamedTuple):
         value, low, high = (ratio(each, total) for each in self[:3])
         return self._replace(value=value, low=low, high=high)
 
+    def beside(self, other: Groups) -> Groups:
+        return Groups(*(np.stack(pair) for pair in zip(self, other, strict=True)))
+
     def take(self, at: Array) -> Groups:
         return Groups(*(values[at] for values in self))
 
@@ -100,7 +103,7 @@ def pearson_and_deviance(first: Groups, second: Groups, bounded: bool) -> Array:
     """The signed roots of the two statistics. They differ only for a bounded metric."""
     from scipy.special import rel_entr
 
-    both = Groups(*(np.stack(pair) for pair in zip(first, second, strict=True)))
+    both = first.beside(second)
     value, size, centre = _effective_sizes(both, bounded)
     pearson = deviance = (size * (value - centre) ** 2).sum(axis=0)
     if bounded:
@@ -111,3 +114,12 @@ def pearson_and_deviance(first: Groups, second: Groups, bounded: bool) -> Array:
     squares = np.where(np.isinf(size).all(axis=0), np.inf, np.maximum([pearson, deviance], 0))
     signed = np.where(_only_rounding(value), 0, np.sign(value[0] - value[1]) * np.sqrt(squares))
     return np.where((size > 0).all(axis=0), signed, np.nan)
+
+
+def half_a_row(first: Groups, second: Groups) -> Array:
+    """Yates's continuity correction for a bounded metric, in standard errors."""
+    both = first.beside(second)
+    _, size, centre = _effective_sizes(both, bounded=True)
+    return np.asarray(
+        np.nan_to_num(np.sqrt(ratio((1 / size).sum(axis=0), centre * (1 - centre))) / 2)
+    )
