@@ -1,6 +1,6 @@
 """How often 95% intervals hold the true value, and how often tests find what is not there.
 
-    python benchmarks/coverage.py [intervals] [compare] [gaps] [search] [picks] [mild]
+    python benchmarks/coverage.py [intervals] [compare] [gaps] [search] [picks] [budgets] [mild]
         [--kind binary] [--design down20] [--effort 0.5]
 
 All data is generated and seeded; `designs.py` describes it. Figures are percentages, and bold ones
@@ -35,6 +35,11 @@ GAPS = {
     "regression": "mae mse r2",
 }
 SEARCHED = {"binary": "accuracy roc_auc log_loss", "multiclass": "accuracy", "regression": "mse"}
+BUDGETS = (
+    "precision_top_0.02 precision_top_0.1 recall_top_0.1 lift_top_0.02 recall_at_fpr_0.01 "
+    "recall_at_fpr_0.1 recall_at_precision_0.5 recall_at_precision_0.8 precision_at_recall_0.5 "
+    "precision_at_recall_0.8"
+)
 POWERED = {"binary": "accuracy roc_auc log_loss", "regression": "mae mse"}
 
 Rows = Iterator[tuple[str, dict[str, str]]]
@@ -90,6 +95,23 @@ def picks(name: str, design: Design, effort: float) -> Rows:
         yield name, marked(trials.picks(design, round(effort * 500), 2000))
 
 
+def budgets(name: str, design: Design, effort: float) -> Rows:
+    """Coverage and false findings of the metrics at a budget."""
+    if design.kind != "binary":
+        return
+    true = trials.truth(design, BUDGETS.split(), POPULATION["binary"])
+    true = {metric: value for metric, value in true.items() if value is not None}
+    for rows, target in TARGETS.items():
+        rates = trials.coverage(design, true, round(effort * 2000), rows)
+        yield f"{name}, {rows}", marked(rates, *target)
+    runs = round(effort * 1000)
+    for rows in TARGETS:
+        rates = trials.compare(design, list(true), runs, rows)
+        yield f"{name}, {rows}, compare", false_findings(rates, runs)
+    rates = trials.gaps(design, list(true), runs // 10, 500)
+    yield f"{name}, 500, gaps", false_findings(rates, runs // 10)
+
+
 def mild(name: str, design: Design, effort: float) -> Rows:
     if name not in ("plain", "weighted"):
         return
@@ -116,7 +138,7 @@ def markdown(title: str, rows: list[tuple[str, dict[str, str]]]) -> str:
 
 
 PARTS: dict[str, Callable[[str, Design, float], Rows]] = {
-    part.__name__: part for part in (intervals, compare, gaps, search, picks, mild)
+    part.__name__: part for part in (intervals, compare, gaps, search, picks, budgets, mild)
 }
 
 if __name__ == "__main__":

@@ -59,6 +59,19 @@ def scales(weight: Array, squares: Array | None) -> Array:
     return scale_of(weight, squares, unseen_weights(weight, squares))
 
 
+def sides_of(share: Share[Counts]) -> tuple[Array, Array]:
+    """Which of the four cells are the share's hits, and which are its misses."""
+    hits, trials = (count(one_of_each_cell()) > 0 for count in (share.hits, share.trials))
+    return hits, trials & ~hits
+
+
+def side_scales(sides: tuple[Array, Array], weight: Array, scale: Array) -> tuple[Array, Array]:
+    """The scales of a share's hits and of its misses, from those of their cells."""
+    padded = weight + scale
+    hits, misses = ((scale * padded)[side].sum(axis=0) / padded[side].sum(axis=0) for side in sides)
+    return hits, misses
+
+
 def share_interval(hits: Array, misses: Array, scale: tuple[Array, Array], z: Array) -> Array:
     """Wilson's interval on the two sides' effective counts, with its odds scaled back."""
     found, missed = hits / scale[0], misses / scale[1]
@@ -120,11 +133,9 @@ class CountModel:
         weight, scale = self.weight, self.scale
         padded = weight + scale
         if self.form is not None:
-            hits, trials = (f(one_of_each_cell()) > 0 for f in (self.form.hits, self.form.trials))
-            sides = hits, trials & ~hits
+            sides = sides_of(self.form)
             found, missed = (weight[side].sum(axis=0) for side in sides)
-            own, other = ((scale * padded)[s].sum(axis=0) / padded[s].sum(axis=0) for s in sides)
-            return share_interval(found, missed, (own, other), z)
+            return share_interval(found, missed, side_scales(sides, weight, scale), z)
         # One step towards the score interval: each count takes a part of z by its influence. The
         # slopes are taken with a made-up row in each cell, so that an empty one has a say.
         pull = self.slopes(padded) * np.sqrt(scale * padded)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from polars_eval.errors import EvalError
-from polars_eval.inference import bootstrap, bounded, classes, counts, ranks, sums
+from polars_eval.inference import bootstrap, bounded, budgets, classes, counts, ranks, sums
 from polars_eval.inference.bootstrap import Bootstrap
 from polars_eval.inference.estimate import (
     Estimate,
@@ -25,6 +25,7 @@ from polars_eval.inputs import arguments
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array, ratio
 from polars_eval.metrics.metric import (
+    AtBudget,
     AverageOfRanks,
     BoundedMean,
     LossRatio,
@@ -182,6 +183,8 @@ def estimate(metric: Metric[Any], state: Any) -> Estimate:
             return classes.of_ranks(metric, form, state)
         case OfRanks() as form:
             return ranks.estimate(metric, form, state)
+        case AtBudget() as form:
+            return budgets.estimate(metric, form, state)
         case BoundedMean() as form:
             return bounded.estimate(metric, form, state)
         case Mean() as form:

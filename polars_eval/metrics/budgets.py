@@ -13,12 +13,14 @@ import numpy as np
 
 from polars_eval.kernel.arrays import Array, ratio
 from polars_eval.kernel.steps import RocSteps, Statistic
-from polars_eval.metrics.counts import BOTH_CLASSES, Count, positives
+from polars_eval.metrics.counts import BOTH_CLASSES, Count, flagged, fp, negatives, positives, tp
 from polars_eval.metrics.evaluation import ROUNDING, WEIGHTED_ROUNDING
-from polars_eval.metrics.metric import POSITIVE, UNIT, Entry, Family, Metric, whole
+from polars_eval.metrics.metric import POSITIVE, UNIT, AtBudget, Entry, Family, Metric, Share, whole
 from polars_eval.metrics.slopes import TINY
-from polars_eval.state.counts import RankedCounts, ScoreCounts
+from polars_eval.state.counts import Counts, RankedCounts, ScoreCounts
 from polars_eval.state.needs import Needs
+
+RECALL, PRECISION, FPR = Share(tp, positives), Share(tp, flagged), Share(fp, negatives)
 
 
 def _budget(
@@ -26,8 +28,8 @@ def _budget(
     meaning: str,
     statistic: Statistic,
     formula: Callable[[Array, RankedCounts], Array],
+    form: AtBudget,
     *denominators: Count,
-    range: tuple[float, float] = UNIT,
 ) -> Metric[ScoreCounts]:
     """`formula` takes the statistic and the segment's counts."""
     return Metric(
@@ -36,8 +38,8 @@ def _budget(
         lambda c: formula(c.statistic(statistic), c),
         Needs(ranking=True, statistics=(statistic,)),
         "higher",
-        range,
-        None,
+        POSITIVE if form.over_level else UNIT,
+        form,
         denominators,
         needs_scores=True,
     )
@@ -46,6 +48,13 @@ def _budget(
 def _top_weight(k: float, total: Array) -> Array:
     """The weight of the top k, in a segment that weighs `total`."""
     return k * total if k < 1 else np.minimum(k, total)
+
+
+def _in_top(measured: Share[Counts], k: float, over_level: bool = False) -> AtBudget:
+    def level(total: Array) -> Array:
+        return ratio(_top_weight(k, total), total)
+
+    return AtBudget(measured, Share(flagged, whole), "exactly", level, over_level)
 
 
 def _positives_in_top(k: float) -> Statistic:
@@ -63,7 +72,8 @@ def _precision_top(name: str, k: float) -> Metric[ScoreCounts]:
         name,
         "Share of the k highest scores that are positive.",
         _positives_in_top(k),
-        lambda tp, c: ratio(tp, _top_weight(k, c.total)),
+        lambda found, c: ratio(found, _top_weight(k, c.total)),
+        _in_top(PRECISION, k),
         whole,
     )
 
@@ -73,7 +83,8 @@ def _recall_top(name: str, k: float) -> Metric[ScoreCounts]:
         name,
         "Share of positives that are among the k highest scores.",
         _positives_in_top(k),
-        lambda tp, c: ratio(tp, c.positives),
+        lambda found, c: ratio(found, c.positives),
+        _in_top(RECALL, k),
         positives,
     )
 
@@ -83,9 +94,9 @@ def _lift_top(name: str, k: float) -> Metric[ScoreCounts]:
         name,
         "Precision of the k highest scores, over the prevalence.",
         _positives_in_top(k),
-        lambda tp, c: ratio(tp, c.positives) * ratio(c.total, _top_weight(k, c.total)),
+        lambda found, c: ratio(found, c.positives) * ratio(c.total, _top_weight(k, c.total)),
+        _in_top(RECALL, k, over_level=True),
         positives,
-        range=POSITIVE,
     )
 
 
@@ -106,7 +117,8 @@ def _recall_at_fpr(name: str, most: float) -> Metric[ScoreCounts]:
         name,
         "Highest recall of a threshold whose false positive rate is at most x.",
         Statistic(f"tp at an fpr of {most}", term, largest=True),
-        lambda tp, c: ratio(tp, c.positives * (c.negatives > 0)),
+        lambda found, c: ratio(found, c.positives * (c.negatives > 0)),
+        AtBudget(RECALL, FPR, "at most", lambda _: most),
         *BOTH_CLASSES,
     )
 
@@ -119,7 +131,8 @@ def _recall_at_precision(name: str, least: float) -> Metric[ScoreCounts]:
         name,
         "Highest recall of a threshold whose precision is at least x; null if there is none.",
         Statistic(f"tp at a precision of {least}", term, largest=True),
-        lambda tp, c: ratio(tp, c.positives * (tp > 0)),
+        lambda found, c: ratio(found, c.positives * (found > 0)),
+        AtBudget(RECALL, PRECISION, "at least", lambda _: least),
         positives,
     )
 
@@ -133,6 +146,7 @@ def _precision_at_recall(name: str, least: float) -> Metric[ScoreCounts]:
         "Highest precision of a threshold whose recall is at least x.",
         Statistic(f"precision at a recall of {least}", term, largest=True),
         lambda precision, c: np.where(c.positives > 0, precision, np.nan),
+        AtBudget(PRECISION, RECALL, "at least", lambda _: least),
         positives,
     )
 

@@ -13,7 +13,7 @@ import polars as pl
 from polars_eval.errors import EvalError
 from polars_eval.kernel.arrays import Array, as_series, ratio
 from polars_eval.kernel.ranking import SortedRows
-from polars_eval.state.counts import RankedCounts
+from polars_eval.state.counts import Counts, RankedCounts
 from polars_eval.state.needs import Loss, Needs
 
 
@@ -119,6 +119,20 @@ class OfRanks:
 
 
 @dataclass(frozen=True)
+class AtBudget:
+    """Recall or precision at the threshold where another share of the counts is at some level."""
+
+    measured: Share[Counts]
+    budget: Share[Counts]
+    rule: Literal["exactly", "at most", "at least"]
+    """`"exactly"` splits a tie. The others take the best threshold that meets them."""
+    level: Callable[[Array], Array | float]
+    """Gives the level from the weight of the segment."""
+    over_level: bool = False
+    """Whether the measured share is divided by the level, as recall is for lift."""
+
+
+@dataclass(frozen=True)
 class AverageOfRanks:
     """A ranking metric of each class against the rest, averaged."""
 
@@ -156,6 +170,7 @@ Form: TypeAlias = (
     | OfClasses
     | Ordinal
     | OfRanks
+    | AtBudget
     | AverageOfRanks
     | Mean
     | LossRatio[Any]

@@ -40,6 +40,12 @@ def truth(design, name):
         "the jumps of ranking metrics": ("binary rare 2%, 0.99", "roc_auc", 500, 300),
         "a negative at the top": ("binary down20", "average_precision", 500, 300),
         "the bias of ks": ("binary rare 5%, 0.95", "ks", 500, 500),
+        "the error of the threshold": ("binary rare 2%, 0.95", "precision_at_recall_0.5", 500, 400),
+        "the error of a budget's share": ("binary rare 5%, 0.95", "recall_at_fpr_0.01", 500, 400),
+        "the correlation with a budget": ("binary plain", "recall_top_0.1", 500, 400),
+        "a threshold above every row": ("binary rare 2%, 0.99", "precision_at_recall_0.5", 50, 800),
+        "a heavy miss at any cut": ("binary reviewed", "recall_at_fpr_0.1", 500, 500),
+        "clusters at a budget": ("binary customers", "recall_at_precision_0.5", 500, 300),
         "the design effect": ("binary customers", "accuracy", 500, 300),
         "t for clusters": ("binary customers", "accuracy", 50, 1000),
         "margins that share rows": ("multiclass plain", "f1_macro", 500, 600),
@@ -74,6 +80,7 @@ def at_most_5_percent(rate, runs):
         "the test from two intervals": ("multiclass tail of 30", "f1_macro", 500, 200),
         "an unseen disagreement of counts": ("binary reviewed", "recall", 500, 400),
         "an unseen disagreement of ranks": ("binary reviewed", "roc_auc", 500, 400),
+        "the price of a budget": ("binary plain", "recall_at_precision_0.5", 500, 400),
         "half a row for the median": ("regression t(3)", "median_ae", 50, 4000),
         "a fixed denominator": ("regression revenue", "r2", 50, 1000),
     }
@@ -104,6 +111,12 @@ def test_nearly_perfect_rankings_seldom_show_a_gap():
     """This needs Haldane's factor never to lower a p-value."""
     rates = trials.gaps(BY_NAME["binary few errors"], ["roc_auc"], 200, 50)
     assert at_most_5_percent(rates["roc_auc"], 200)
+
+
+def test_intervals_that_reach_zero_seldom_show_a_gap():
+    """This needs such an interval to count as one row."""
+    rates = trials.gaps(BY_NAME["binary customers"], ["recall_at_fpr_0.01"], 80, 500)
+    assert at_most_5_percent(rates["recall_at_fpr_0.01"], 80)
 
 
 def test_the_allowance_for_a_tail_costs_gaps_no_power():
