@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from itertools import permutations
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import numpy as np
 import polars as pl
@@ -22,10 +22,11 @@ from polars_eval.kinds import unit_of
 from polars_eval.metrics import formulas
 from polars_eval.metrics.evaluation import Evaluator
 from polars_eval.questions import request
-from polars_eval.questions.metrics import MetricColumns, confidence_of
+from polars_eval.questions.metrics import MetricColumns, class_columns, confidence_of
 from polars_eval.questions.question import Answer, SegmentQuestion, Slice
 from polars_eval.state.base import State
 from polars_eval.state.columns import UNSCORED
+from polars_eval.state.multiclass import MulticlassState
 from polars_eval.state.needs import Needs
 
 _COMPANION = re.compile(
@@ -51,6 +52,9 @@ def message_first(check: Callable[Arguments, pl.DataFrame]) -> Callable[Argument
 
 
 class Gate(SegmentQuestion):
+    judged = "segments"
+    """What a failure calls the rows of the result."""
+
     def __init__(
         self,
         settings: Settings,
@@ -83,10 +87,9 @@ class Gate(SegmentQuestion):
         names = [name for named in self.named for name in named]
         if ci is None and (ends := [name for name in names if name.endswith(("_low", "_high"))]):
             raise EvalError(f"{ends[0]!r} is the end of an interval. Pass ci=0.95 to check.")
-        self.by_name = {m.name: m for m in request.resolve(settings, map(_metric_of, names), ())}
-        asked = list(self.by_name.values())
         self.unit = unit_of(settings)
-        self.columns = MetricColumns(self.unit.counts.values(), asked, confidence_of(ci, settings))
+        self.columns = self._columns(settings, list(map(_metric_of, names)), ci)
+        self.by_name = {metric.name: metric for metric in self.columns.metrics}
         self.evaluators = [
             Evaluator(formulas.condition("check", condition, types), self.columns.metrics, settings)
             for condition in self.conditions
@@ -94,6 +97,10 @@ class Gate(SegmentQuestion):
         self.guards_predictions = "n_missing" not in names
         needs = self.columns.needs | Needs(unscored=True)
         super().__init__("check", needs, self._answer, self.columns.metrics)
+
+    def _columns(self, settings: Settings, names: list[str], ci: CI | None) -> MetricColumns:
+        asked = request.resolve(settings, names, ())
+        return MetricColumns(self.unit.counts.values(), asked, confidence_of(ci, settings))
 
     @property
     def changed(self) -> list[str]:
@@ -131,10 +138,16 @@ class Gate(SegmentQuestion):
 
     def _answer(self, state: State) -> Answer:
         """The metrics, and in a last column what else it takes to judge them."""
-        large = {str(i): self._large_enough(named, state) for i, named in enumerate(self.named)}
-        rows = {"unscored": state.sum(UNSCORED), "predicted": state.with_unlabelled.n}
-        facts = pl.DataFrame(rows | large).to_struct("")
+        facts = self._facts(state, state, np.arange(state.size))
         return Answer(None, pl.DataFrame([*self.columns.of(state), facts]))
+
+    def _facts(self, state: State, entries: Any, segment: Array) -> pl.Series:
+        """`entries` is what the formulas read, and `segment` has the segment of each entry."""
+        large = {str(i): self._large_enough(named, entries) for i, named in enumerate(self.named)}
+        rows = {"n": state.n, "unscored": state.sum(UNSCORED), "predicted": state.with_unlabelled.n}
+        facts = {name: values[segment] for name, values in rows.items()}
+        facts["first"] = np.diff(segment, prepend=-1) > 0
+        return pl.DataFrame(facts | large).to_struct("")
 
     def conclude(self, keys: pl.DataFrame, table: pl.DataFrame, is_overall: Array) -> pl.DataFrame:
         values, facts = table[:, :-1], table[:, -1].struct.unnest()
@@ -153,7 +166,7 @@ class Gate(SegmentQuestion):
             failed[wrong] = True
             metrics = [self.by_name[_metric_of(name)] for name in self.named[index]]
             label_free = bool(metrics) and all(metric.label_free for metric in metrics)
-            if not (facts["predicted"] if label_free else values["n"]).sum():
+            if not facts["predicted" if label_free else "n"].sum():
                 lacking = "a prediction" if label_free else "both a label and a prediction"
                 problems.append(
                     f"{text} has no segment to check: no {self.unit.name} has {lacking}."
@@ -166,14 +179,15 @@ class Gate(SegmentQuestion):
             elif len(wrong):
                 undefined = f" ({met.null_count()} undefined)" if met.has_nulls() else ""
                 problems.append(
-                    f"{text} fails in {len(wrong)} of {large.sum()} segments{undefined}."
+                    f"{text} fails in {len(wrong)} of {large.sum()} {self.judged}{undefined}."
                 )
         unscored = facts["unscored"].to_numpy()
         if self.guards_predictions and unscored.any():
             failed |= unscored > 0
             # Every slicing holds each row once, so the rows are counted once for each slicing.
+            count = unscored[facts["first"].to_numpy()].sum() // self._slicings
             problems.append(
-                f"{unscored.sum() // self._slicings} {self.unit.plural} have a label but no "
+                f"{count} {self.unit.plural} have a label but no "
                 "prediction. To allow some, add a condition such as "
                 'pl.col("n_missing") <= 0.01 * pl.col("n").'
             )
@@ -186,11 +200,31 @@ class Gate(SegmentQuestion):
             raise CheckFailed("\n".join(["Check failed.", *problems]) + shown, failures)
         return table.filter(checked)
 
-    def _large_enough(self, named: list[str], state: State) -> Array:
+    def _large_enough(self, named: list[str], entries: Any) -> Array:
         """A condition skips a segment by the denominators of the metrics that it names."""
         metrics = [self.by_name[_metric_of(name)] for name in named]
-        large = [rows_in(metric, state) >= self.min_n for metric in metrics]
-        return np.asarray(np.all([np.ones(state.size, bool), *large], axis=0))
+        large = [rows_in(metric, entries) >= self.min_n for metric in metrics]
+        return np.asarray(np.all([np.ones(len(entries.n), bool), *large], axis=0))
+
+
+class ClassGate(Gate):
+    """A gate on the rows of `one_vs_all`. Its `keys` include `class_label`."""
+
+    judged = "classes"
+
+    def _columns(self, settings: Settings, names: list[str], ci: CI | None) -> MetricColumns:
+        if self.of_changes:
+            raise EvalError(
+                f"{self.of_changes[0]!r} comes from changes, which has no row for each class. Drop "
+                "per_class=True, or check one class as a binary task."
+            )
+        return class_columns(settings, ["support", *names], ci)
+
+    def _answer(self, state: State) -> Answer:
+        assert isinstance(state, MulticlassState)
+        segment, table = self.columns.answer_per_class(state)
+        facts = self._facts(state, state.listed, state.listed.segment)
+        return Answer(segment, table.hstack([facts]))
 
 
 def _split(condition: pl.Expr, keys: Mapping[str, pl.DataType]) -> list[pl.Expr]:

@@ -109,6 +109,10 @@ class MetricColumns:
     def answer(self, state: State) -> Answer:
         return Answer(None, pl.DataFrame(self.of(state)))
 
+    def answer_per_class(self, state: MulticlassState) -> Answer:
+        label = state.class_labels(state.listed.place).alias("class_label")
+        return Answer(state.listed.segment, pl.DataFrame([label, *self.of_classes(state)]))
+
 
 class Metrics(SegmentQuestion):
     """The `counts`, such as `n`, and then these metrics, in a row for each segment."""
@@ -129,14 +133,15 @@ def metrics(settings: Settings, asked: Iterable[Asked], ci: CI | None) -> Metric
     return Metrics(request.resolve(settings, asked), confidence_of(ci, settings), counts)
 
 
-def one_vs_all(settings: Settings, asked: Iterable[Asked], ci: CI | None) -> SegmentQuestion:
+def class_columns(settings: Settings, asked: Iterable[Asked], ci: CI | None) -> MetricColumns:
+    """The columns of `one_vs_all`: binary metrics, of each class against the rest."""
     default = ["precision", "recall", "specificity", "f1"] + ["roc_auc"] * settings.has_scores
     wanted = request.resolve(settings, asked, default, kind=BINARY, extra=ROW_COUNTS | SUPPORT)
     columns = MetricColumns([*SUPPORT.values(), *COUNTS], wanted, confidence_of(ci, settings))
+    columns.needs = columns.needs.per_class()
+    return columns
 
-    def answer(state: MulticlassState) -> Answer:
-        label = state.class_labels(state.listed.place).alias("class_label")
-        table = pl.DataFrame([label, *columns.of_classes(state)])
-        return Answer(state.listed.segment, table)
 
-    return SegmentQuestion("one_vs_all", columns.needs.per_class(), answer, wanted)
+def one_vs_all(settings: Settings, asked: Iterable[Asked], ci: CI | None) -> SegmentQuestion:
+    columns = class_columns(settings, asked, ci)
+    return SegmentQuestion("one_vs_all", columns.needs, columns.answer_per_class, columns.metrics)

@@ -37,6 +37,10 @@ class FrameSource(Source):
     def keyed(self) -> pl.LazyFrame:
         return self.data.lazy()
 
+    @property
+    def label_type(self) -> pl.DataType:
+        return self.keyed.select(self.specs[0].columns["actual"]).collect_schema().dtypes()[0]
+
     def keys(self, by: By) -> Keys:
         schema = self.data.collect_schema()
         return resolve_keys(without_model(by, self.models, schema), schema)

@@ -108,6 +108,11 @@ class Source(ABC):
     def keyed(self) -> pl.LazyFrame:
         """What the keys are computed from: a frame's rows, or a summary's own keys."""
 
+    @property
+    @abstractmethod
+    def label_type(self) -> pl.DataType:
+        """The type of a classifier's actual labels."""
+
     @abstractmethod
     def keys(self, by: By) -> Keys: ...
 

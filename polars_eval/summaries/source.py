@@ -12,6 +12,7 @@ from polars_eval.inputs.segments import By, Keys, misleading_keys, named_keys
 from polars_eval.questions.question import Question
 from polars_eval.reduction.reduced import Reduced
 from polars_eval.sources.source import Names, Snapshot, Source, finest
+from polars_eval.state.columns import ACTUAL
 from polars_eval.state.needs import Needs
 from polars_eval.summaries import measures, merging
 from polars_eval.summaries.contents import COMPUTED_KEY
@@ -31,6 +32,10 @@ class SummarySource(Source):
     @property
     def keyed(self) -> pl.LazyFrame:
         return self._key_table.lazy()
+
+    @property
+    def label_type(self) -> pl.DataType:
+        return self.parts[0].reduced.cells.schema[ACTUAL]
 
     def keys(self, by: By) -> Keys:
         table = self._key_table

@@ -24,7 +24,7 @@ from polars_eval.questions import confusion, sweeps
 from polars_eval.questions import metrics as metric_tables
 from polars_eval.questions.bins import Strategy
 from polars_eval.questions.confusion import Normalize
-from polars_eval.questions.gate import Gate, message_first
+from polars_eval.questions.gate import ClassGate, Gate, message_first
 from polars_eval.questions.question import SegmentQuestion
 from polars_eval.questions.request import Asked
 from polars_eval.questions.thresholds import pick_threshold
@@ -160,6 +160,7 @@ class SourceVerbs(Verbs[Result]):
         min_n: int = 0,
         ci: CI | None = None,
         reference: Reference = None,
+        per_class: bool = False,
     ) -> pl.DataFrame:
         """Run at once, and raise `pe.CheckFailed` unless every segment meets every condition.
 
@@ -169,6 +170,9 @@ class SourceVerbs(Verbs[Result]):
         A condition skips segments with fewer than `min_n` rows in the denominator of a metric that
         it names. With a `reference`, conditions may name `recall_change`, `recall_verdict` and the
         like, which are the `difference` and the `verdict` of `changes`.
+
+        On a multiclass task, `per_class=True` judges the rows of `one_vs_all`. Conditions then name
+        binary metrics, `support` and `class_label`.
 
         Examples
         --------
@@ -184,7 +188,15 @@ class SourceVerbs(Verbs[Result]):
         └─────┴───────────┴────────┘
         """
         by = reusable(by)
-        gate = Gate(self._settings, conditions, min_n, ci, self._source.key_types(by, overall))
+        keys = self._source.key_types(by, overall)
+        if per_class:
+            if (kind := self._settings.kind) != "multiclass":
+                raise EvalError(
+                    f"per_class=True is for multiclass tasks, and this is a {kind} one. "
+                    "Leave it out."
+                )
+            keys["class_label"] = self._source.label_type
+        gate = (ClassGate if per_class else Gate)(self._settings, conditions, min_n, ci, keys)
         if gate.changed:
             return references.check(gate, self._source, reference, by, overall, ci)
         return self._source.answer(gate, by, overall)
