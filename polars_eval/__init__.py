@@ -11,7 +11,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from polars_eval.errors import CheckFailed, EvalError
-from polars_eval.namespace import Eval, EvalExpr
+from polars_eval.expr_namespace import EvalExpr
+from polars_eval.namespace import Eval
 
 if TYPE_CHECKING:
     from polars_eval.inference.bootstrap import Bootstrap

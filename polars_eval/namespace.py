@@ -1,11 +1,12 @@
-"""The `.eval` namespaces. Tasks are imported on first use, to keep `import polars_eval` quick."""
+"""The `.eval` namespace of a frame. Tasks are imported on first use, to keep imports quick."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast, overload
 
 import polars as pl
 
+from polars_eval.expr_namespace import EvalExpr
 from polars_eval.inputs.arrow import as_frame
 
 if TYPE_CHECKING:
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
     from polars_eval.inputs.arguments import Column
     from polars_eval.inputs.labels import Label
     from polars_eval.inputs.models import ModelScores, ModelThreshold, Predictions
+    from polars_eval.inputs.segments import By, Each
     from polars_eval.inputs.spec import Empty, ZeroDivision
-    from polars_eval.tasks.expressions import BinaryExpr, MulticlassExpr, TaskExpr
     from polars_eval.tasks.frames import BinaryTask, MulticlassTask, RegressionTask, RetrievalTask
 
     class ArrowStream(Protocol):
@@ -279,153 +280,70 @@ class Eval(Generic[Frame]):
         )
         return RetrievalTask(self._data, *specs)
 
-
-class EvalExpr:
-    """The `.eval` namespace of the column of actual values, in a form that type checkers can see.
-
-    Its tasks take the arguments of `Eval`'s, and give expressions for `select`, `agg` and `over`.
-
-    Examples
-    --------
-    >>> log = pl.DataFrame({"y": [1, 0, 1], "p": [1, 0, 0]})
-    >>> log.select(pe.EvalExpr("y").binary("p").metrics("recall")).item()
-    0.5
-    """
-
-    def __init__(self, actual: Column) -> None:
-        self._actual = actual
-
-    def binary(
+    def drift(
         self,
-        predicted: Predictions | None = None,
-        *,
-        score: Predictions | None = None,
-        positive: Label | None = None,
-        threshold: ModelThreshold | None = None,
+        *columns: Column | Iterable[Column],
+        reference: pl.DataFrame | pl.LazyFrame | ArrowStream | ArrowDataset,
+        by: By | Each = None,
+        time: Column | None = None,
+        overall: bool = False,
+        bins: int | Iterable[float] = 10,
         weight: Column | None = None,
-        count: Column | None = None,
         cluster: Column | None = None,
-    ) -> BinaryExpr:
-        """Name a task with two classes; see `Eval.binary`.
+        ci: float = 0.95,
+    ) -> Frame:
+        """Test whether scores or features are distributed as in a reference, segment by segment.
+
+        There is a row for each segment, period and column. `psi` is the population stability index.
+        `verdict` is "shifted" where the p-value, adjusted over the whole table by Holm's method, is
+        below 1 - `ci`; else "unclear". A segment with rows on one side only has nulls.
+
+        Parameters
+        ----------
+        columns
+            Names, expressions or selectors. By default, all the columns that have no other role.
+        reference
+            The rows to compare with: anything that `pe.Eval` takes.
+        by, overall
+            The segments, as in `metrics`. Each is tested against the same one in the reference.
+        time
+            One more key, which splits only the current rows.
+        bins
+            How many quantiles of the whole reference to cut numbers at, or a list of inner edges.
+            Text and Booleans get a bin for each value. Missing values are one more bin.
+        weight, cluster
+            As in `binary`. Both sides need their columns.
 
         Examples
         --------
-        >>> log = pl.DataFrame({"y": [1, 0, 1], "s": [0.9, 0.6, 0.4]})
-        >>> log.select(pl.col("y").eval.binary(score="s").metrics("roc_auc")).item()
-        0.5
+        >>> before = pl.DataFrame({"age": range(200), "plan": ["basic", "pro"] * 100})
+        >>> now = before.with_columns(pl.col("age") + 50)
+        >>> now.eval.drift("age", "plan", reference=before).select("column", "psi", "verdict")
+        shape: (2, 3)
+        ┌────────┬─────────┬─────────┐
+        │ column ┆ psi     ┆ verdict │
+        │ ---    ┆ ---     ┆ ---     │
+        │ str    ┆ f64     ┆ str     │
+        ╞════════╪═════════╪═════════╡
+        │ age    ┆ 1.06718 ┆ shifted │
+        │ plan   ┆ 0.0     ┆ unclear │
+        └────────┴─────────┴─────────┘
         """
-        from polars_eval.kinds import BINARY
-        from polars_eval.tasks.expressions import BinaryExpr
+        from polars_eval.drift.table import Drift
 
-        return BinaryExpr(
-            *BINARY.specs(
-                None,
-                self._actual,
-                predicted=predicted,
-                score=score,
-                positive=positive,
-                threshold=threshold,
-                weight=weight,
-                count=count,
-                cluster=cluster,
-            )
-        )
-
-    def multiclass(
-        self,
-        predicted: Predictions | None = None,
-        *,
-        scores: ModelScores | None = None,
-        classes: Iterable[Label] | None = None,
-        zero_division: ZeroDivision = 0,
-        weight: Column | None = None,
-        count: Column | None = None,
-        cluster: Column | None = None,
-    ) -> MulticlassExpr:
-        """Name a task with any number of classes; see `Eval.multiclass`.
-
-        Examples
-        --------
-        >>> log = pl.DataFrame({"y": ["a", "b", "c", "c"], "p": ["a", "b", "c", "b"]})
-        >>> log.select(pl.col("y").eval.multiclass("p").metrics("accuracy")).item()
-        0.75
-        """
-        from polars_eval.kinds import MULTICLASS
-        from polars_eval.tasks.expressions import MulticlassExpr
-
-        return MulticlassExpr(
-            *MULTICLASS.specs(
-                None,
-                self._actual,
-                predicted=predicted,
-                scores=scores,
-                classes=classes,
-                zero_division=zero_division,
-                weight=weight,
-                count=count,
-                cluster=cluster,
-            )
-        )
-
-    def regression(
-        self,
-        predicted: Predictions,
-        *,
-        weight: Column | None = None,
-        count: Column | None = None,
-        cluster: Column | None = None,
-    ) -> TaskExpr:
-        """Name a task with a numeric target; see `Eval.regression`.
-
-        Examples
-        --------
-        >>> log = pl.DataFrame({"y": [1.0, 2.0, 3.0], "p": [1.5, 2.0, 2.0]})
-        >>> log.select(pl.col("y").eval.regression("p").metrics("mae")).item()
-        0.5
-        """
-        from polars_eval.kinds import REGRESSION
-        from polars_eval.tasks.expressions import TaskExpr
-
-        return TaskExpr(
-            *REGRESSION.specs(
-                None, self._actual, predicted=predicted, weight=weight, count=count, cluster=cluster
-            )
-        )
-
-    def retrieval(
-        self,
-        *,
-        query: Column | Iterable[Column] | None = None,
-        score: Predictions | None = None,
-        rank: Predictions | None = None,
-        empty: Empty = "skip",
-        weight: Column | None = None,
-        cluster: Column | None = None,
-    ) -> TaskExpr:
-        """Name a task that ranks items; see `Eval.retrieval`. With no `query`, each group is one.
-
-        Examples
-        --------
-        >>> log = pl.DataFrame({"q": [1, 1, 2, 2], "click": [0, 1, 1, 0], "at": [1, 2, 1, 2]})
-        >>> mrr = pl.col("click").eval.retrieval(rank="at").metrics("mrr")
-        >>> log.group_by("q").agg(mrr).sort("q").rows()
-        [(1, 0.5), (2, 1.0)]
-        """
-        from polars_eval.inputs.arguments import as_list
-        from polars_eval.kinds import RETRIEVAL
-        from polars_eval.tasks.expressions import TaskExpr
-
-        specs = RETRIEVAL.specs(
-            None,
-            self._actual,
-            query=None if query is None else as_list(query),
-            score=score,
-            rank=rank,
-            empty=empty,
+        drift = Drift(
+            self._data,
+            as_frame(reference),
+            columns,
+            by=by,
+            time=time,
+            overall=overall,
+            bins=bins,
             weight=weight,
             cluster=cluster,
+            ci=ci,
         )
-        return TaskExpr(*specs)
+        return cast("Frame", drift.answer())
 
 
 # Plain properties: `pl.api.register_*_namespace` caches the namespace on the frame, and that cycle

@@ -14,7 +14,7 @@ from polars_eval.errors import EvalError, as_code
 from polars_eval.inputs.arguments import Column
 from polars_eval.inputs.models import Data, specs_of
 from polars_eval.inputs.spec import ClassScores, Settings, Spec
-from polars_eval.kernel.arrays import ratio, sum_by
+from polars_eval.kernel.arrays import Array, ratio, sum_by
 from polars_eval.metrics.counts import ROW_COUNTS
 from polars_eval.metrics.metric import Entry, Metric
 from polars_eval.reduction.plans import Plan
@@ -128,10 +128,12 @@ def new_prediction(spec: Spec, model: ClassScores, _: object = None) -> Spec:
 
 
 def _check_scale(name: str, cells: pl.DataFrame, size: int) -> None:
+    segment = cells[SEGMENT].to_numpy()
+    check_weights(name, *(sum_by(cells[m].to_numpy(), segment, size) for m in (WEIGHT, ACTIVE)))
+
+
+def check_weights(name: str, weight: Array, rows: Array) -> None:
     """Formulas multiply up to three weights, and such products must fit a Float64."""
-    weight, rows = (
-        sum_by(cells[m].to_numpy(), cells[SEGMENT].to_numpy(), size) for m in (WEIGHT, ACTIVE)
-    )
     typical = ratio(weight, rows)
     if len(extreme := typical[(typical < 1e-101) | (typical > 1e101)]):
         raise EvalError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,15 @@ from polars_eval.inputs.dtypes import casts_exactly, result_dtype
 from polars_eval.inputs.segments import By, Each, Keys, Slicings, reusable, staged_keys, with_keys
 from polars_eval.kernel.arrays import Array
 from polars_eval.reduction import cells
-from polars_eval.sources.source import Source
+
+
+class Keyed(Protocol):
+    """Rows that `by=` can slice, such as a `Source`."""
+
+    @property
+    def keyed(self) -> pl.LazyFrame: ...
+
+    def keys(self, by: By) -> Keys: ...
 
 
 @contextmanager
@@ -42,7 +50,7 @@ class SharedKeys:
     dtypes: pl.Schema
 
     @classmethod
-    def of(cls, current: Source, own: Keys, reference: Source, theirs: Keys) -> SharedKeys:
+    def of(cls, current: Keyed, own: Keys, reference: Keyed, theirs: Keys) -> SharedKeys:
         if absent := [name for name in own if name not in theirs]:
             raise EvalError(f"The reference lacks the key {listing(absent)}. Add that column.")
         theirs = {name: theirs[name] for name in own}
@@ -76,7 +84,7 @@ def _numbered(keys: pl.DataFrame) -> tuple[pl.DataFrame, Array]:
     return values, cells.index_in(keys, values).astype(np.int64)
 
 
-def _types(source: Source, keys: Keys) -> list[pl.DataType]:
+def _types(source: Keyed, keys: Keys) -> list[pl.DataType]:
     return source.keyed.select(**staged_keys(keys)).collect_schema().dtypes()
 
 
@@ -123,7 +131,7 @@ class Pairing:
 
     @classmethod
     def of(
-        cls, current: Source, reference: Source, by: By | Each, time: Column | None, overall: bool
+        cls, current: Keyed, reference: Keyed, by: By | Each, time: Column | None, overall: bool
     ) -> Pairing:
         by = reusable(by)
         slicings, periods = Slicings.of(by, overall, current.keys), current.keys(time)
@@ -168,6 +176,7 @@ class Pairing:
         segment, in_turn = np.divmod(np.arange(size * len(periods)), len(periods))
         columns = keys[segment].get_columns() if keys.width else []
         count = len(self.keys.current)
-        until_time = pl.DataFrame([*columns[:count], periods.gather(in_turn).alias(name)])
+        by = {column.name: column for column in columns[:count]}  # A list would rename "".
+        until_time = pl.DataFrame(by | {name: periods.gather(in_turn)})
         keys = with_keys(until_time, pl.DataFrame(columns[count:]))
         return Pairs(keys, size, len(periods), of_reference, of_current * len(periods) + period)
