@@ -11,7 +11,6 @@ from polars_eval.inference.estimate import SIDES, Z95, Estimate, student, widene
 from polars_eval.inference.influence import Design, Influence, Records
 from polars_eval.kernel.arrays import Array, effective_size, ratio
 from polars_eval.metrics.metric import LossRatio, Mean, Metric, mean
-from polars_eval.metrics.regression import error_beyond
 from polars_eval.state import columns
 from polars_eval.state.base import State
 from polars_eval.state.columns import SQUARED_WEIGHT
@@ -122,10 +121,7 @@ def of_median(metric: Metric[Any], state: RegressionState) -> Estimate:
     def quantiles(z: Array) -> Array:
         reach = np.nan_to_num(z * np.sqrt(variance) + 2 * variance)  # The last term is half a row.
         below, above = np.minimum(0.5 + reach, 1 - 1e-12), np.maximum(0.5 - reach, 1e-12)
-        ends = state.error_statistics(
-            error_beyond("low", lambda steps: steps.of_segment(below)),
-            error_beyond("high", lambda steps: steps.of_segment(above)),
-        )
+        ends = state.errors_beyond(below, above)
         return np.where(np.isnan(z), np.nan, np.stack(ends))
 
     def influence(records: Records) -> Influence:

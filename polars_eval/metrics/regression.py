@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import polars as pl
 
 from polars_eval.kernel.arrays import Array, ratio
-from polars_eval.kernel.steps import RocSteps, Statistic
 from polars_eval.metrics.counts import correlation
 from polars_eval.metrics.metric import (
     ANY,
@@ -39,28 +37,9 @@ ERROR_BY_TARGET = RegressionLoss("error by target", lambda rows: (rows.error * r
 UP_TO_ONE = (-math.inf, 1.0)
 
 
-def error_beyond(name: str, share: Callable[[RocSteps], Array | float]) -> Statistic:
-    """The largest absolute error such that it and the larger ones make up `share` of the weight."""
-
-    def term(s: RocSteps) -> Array:
-        wanted = share(s) * s.positives
-        crossing = np.nonzero((s.tp0 < wanted) & (wanted <= s.tp1))
-        found = np.zeros(s.tp1.shape)
-        found[crossing] = s.score(crossing[-1])
-        return found
-
-    return Statistic(name, term, largest=True)
-
-
-# The two middle values. The margin keeps float weights that sum to exactly half on the same side.
-MIDDLE = (
-    error_beyond("upper middle", lambda _: 0.5 - 1e-12),
-    error_beyond("lower middle", lambda _: 0.5 + 1e-12),
-)
-
-
 def _median(state: RegressionState) -> Array:
-    upper, lower = state.error_statistics(*MIDDLE)
+    # The two middle values. The margin keeps weights that sum to exactly half on the same side.
+    upper, lower = state.errors_beyond(0.5 - 1e-12, 0.5 + 1e-12)
     return np.where(state.total > 0, (upper + lower) / 2, np.nan)
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from polars_eval.kernel.arrays import Array, ratio, sum_by
+from polars_eval.kernel.quantiles import from_the_top
 from polars_eval.kernel.spill import mapped
-from polars_eval.kernel.steps import Statistic
 from polars_eval.state import columns, moments
 from polars_eval.state.base import State
 
@@ -29,11 +29,10 @@ class RegressionState(State):
         offsets = {letter: -ratio(self._power_sum(letter), self.total) for letter in set(letters)}
         return ratio(moments.moved(letters, self._power_sum, offsets), self.total)
 
-    def error_statistics(self, *statistics: Statistic) -> list[Array]:
-        """Statistics of the absolute errors, ranked as scores whose rows are all positive."""
+    def errors_beyond(self, *shares: Array | float) -> list[Array]:
+        """For each share, the absolute error that this share of the weight reaches or exceeds."""
         positive = mapped(lambda errors: np.ones(len(errors), bool), self.row_values(ERROR_SIZE))
-        ranking = self.ranking(ERROR_SIZE, positive)
-        return list(ranking.measure(statistics, self.total, np.zeros(self.total.shape)).values())
+        return from_the_top(self.ranking(ERROR_SIZE, positive), self.total, shares)
 
     @property
     def row_errors(self) -> Array:
