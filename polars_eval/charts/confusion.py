@@ -43,7 +43,7 @@ def _counts(state: ClassifierState) -> Answer:
 
 
 def _draw(slicing: Slicing, counts: SegmentQuestion) -> Chart:
-    settings, segments = slicing.settings, slicing.largest(style.MOST_PANELS)
+    settings, segments = slicing.settings, slicing.panels()
     notes = ["Shaded by share of the actual class.", *segments.notes]
     if slicing.classes is None:
         labels, names = pl.Series([True, False]), _yes_and_no(slicing)

@@ -37,14 +37,15 @@ def at_k(
     question = metrics(source.settings, [f"{stem}_{each}" for each in cutoffs], ci)
 
     def draw(slicing: Slicing) -> Chart:
-        segments = slicing.largest(len(style.COLORS))
+        segments = slicing.lines()
         answer = segments.ask(question)
-        names = [own.name if own.n else f"{own.name} ({UNDEFINED})" for own in segments]
+        colors = segments.colors(f" ({UNDEFINED})")
         ends = {"value": "", "low": "_low", "high": "_high"}
         table = pl.concat(
             answer.select(
                 "n",
-                name=pl.Series(names, dtype=pl.String).gather(answer[SEGMENT]),
+                SEGMENT,
+                name=colors.of(answer),
                 k=pl.lit(each, pl.Int64),
                 **{
                     field: pl.lit(
@@ -55,11 +56,10 @@ def at_k(
             )
             for each in cutoffs
         )
-        colors = style.colors(names, segments.title, legend=segments.keyed)
-        base = alt.Chart().encode(_cutoff_axis(cutoffs), colors)
+        base = alt.Chart().encode(_cutoff_axis(cutoffs), colors.channel)
         y: Any = {"axis": style.axis(f"{stem} at k", tickCount=6), "scale": alt.Scale(zero=False)}
         line = base.encode(alt.Y("value:Q", **y))
-        tooltip = tips(None, name="Segment") + tips(",", k="k", n="Queries")
+        tooltip = colors.tip + tips(",", k="k", n="Queries")
         tooltip += tips(value="Value", low="Interval from", high="Interval to")
         layers = [
             line.mark_line(strokeWidth=1.5, strokeJoin="round"),
@@ -67,11 +67,10 @@ def at_k(
         ]
         notes = [segments.size_note, meaning_text(question.asked[0])]
         if question.confidence is not None and table["low"].count():
-            band = base.mark_area(opacity=0.36 / max(len(names), 2))
+            band = base.mark_area(opacity=0.36 / max(len(colors.names), 2))
             layers.insert(0, band.encode(alt.Y("low:Q", **y), y2="high:Q"))
             notes.append(f"Bands are {100 * question.confidence.level:g}% intervals.")
-        chart = style.layered(*layers, width=style.WIDE, height=HEIGHT, table=table)
-        return style.titled(chart, segments.heading(f"{stem} against k"), notes + segments.notes)
+        return segments.of_lines(layers, table, f"{stem} against k", notes + segments.notes, HEIGHT)
 
     return Drawing([question], draw)
 

@@ -39,7 +39,7 @@ def predicted_vs_actual(source: Source) -> Drawing:
 
     def axes(points: pl.DataFrame) -> tuple[_Bins, _Bins, alt.Chart]:
         ends = [*_extent(points, "actual"), *_extent(points, "predicted")]
-        x = _Bins.over("predicted", f"Predicted ({names['predicted']})", *ends)
+        x = _Bins.over("predicted", _predicted(source), *ends)
         y = _Bins.over("actual", f"Actual ({names['actual']})", *ends)
         low, high = x.domain
         return x, y, style.reference(LINE_COLOR, x=low, y=low, x2=high, y2=high)
@@ -48,7 +48,7 @@ def predicted_vs_actual(source: Source) -> Drawing:
 
 
 def residuals(source: Source) -> Drawing:
-    title = f"Predicted ({source.settings.names['predicted']})"
+    title = _predicted(source)
 
     def axes(points: pl.DataFrame) -> tuple[_Bins, _Bins, alt.Chart]:
         x = _Bins.over("predicted", title, *_extent(points, "predicted"))
@@ -58,17 +58,22 @@ def residuals(source: Source) -> Drawing:
     return _drawing(source, "Residuals", {"bias": "bias", "mae": "MAE"}, axes)
 
 
+def _predicted(source: Source) -> str:
+    settings = source.settings
+    return f"Predicted ({settings.names['predicted']})" if settings.model is None else "Predicted"
+
+
 def _drawing(source: Source, what: str, labels: dict[str, str], axes: Axes) -> Drawing:
     """`labels` names the metrics that are shown above each panel."""
     rows = SegmentQuestion("chart", Needs(kept=VALUES), _rows)
     errors = metrics(source.settings, labels, None)
 
     def draw(slicing: Slicing) -> Chart:
-        segments = slicing.largest(style.MOST_PANELS)
+        segments = slicing.panels()
         panels, notes = _panels(segments, segments.ask(rows), axes)
         details = [
             ", ".join(f"{label} {number_text(row[name])}" for name, label in labels.items())
-            for row in segments.ask(errors).iter_rows(named=True)
+            for row in segments.ask(errors).sort(SEGMENT).iter_rows(named=True)
         ]
         return segments.side_by_side(panels, what, notes, details)
 

@@ -27,6 +27,7 @@ from polars_eval.sources.source import Source
 MOST_POINTS = 30
 MOST_PERIODS = 400
 ROW_HEIGHT = 22
+MODEL_HEIGHT = 10
 TREND_HEIGHT = 220
 
 
@@ -61,6 +62,9 @@ class Estimate:
         values, plain = Metrics([self.metric], self.confidence), Metrics([self.metric], None)
 
         def draw(slicing: Slicing) -> Chart:
+            if slicing.models:
+                segments = slicing.largest(min(2 * MOST_POINTS // len(slicing.models), MOST_POINTS))
+                return self._points_of_models(segments, segments.ask(values))
             segments, overall = slicing.largest(MOST_POINTS), None
             # The total of all the data, such as its `tp`, would dwarf those of the segments.
             if segments.keyed and not self.metric.is_total:
@@ -73,7 +77,7 @@ class Estimate:
         values = Metrics([self.metric], self.confidence)
 
         def draw(slicing: Slicing) -> Chart:
-            segments = slicing.largest(len(style.COLORS))
+            segments = slicing.lines()
             return self._trend(segments, periods, segments.ask_by_period(values))
 
         return Drawing([values], draw)
@@ -113,34 +117,55 @@ class Estimate:
         chart = style.layered(*layers, width=style.SIDE, height=height, table=table)
         return style.titled(chart, segments.heading(self.metric.name), notes)
 
+    def _points_of_models(self, segments: Segments, answer: pl.DataFrame) -> Chart:
+        """A row for each segment with a point for each model or, with no keys, for each model."""
+        colors, x, names = segments.colors(), self._position, [each.name for each in segments]
+        segment = pl.Series("segment", names, pl.String).gather(answer[SEGMENT])
+        table = self._values(answer).with_columns(colors.of(answer), segment)
+        axis = style.axis(segments.title or None, ticks=False, domain=False, labelPadding=6)
+        if segments.keyed:
+            rows = alt.Y("segment:N", axis=axis).scale(domain=names, paddingInner=0.35)
+            base = alt.Chart().encode(rows, alt.YOffset("name:N").scale(domain=colors.names))
+            height = max(len(names), 1) * (MODEL_HEIGHT * len(colors.names) + 12)
+        else:
+            base = alt.Chart().encode(alt.Y("name:N", axis=axis).scale(domain=colors.names))
+            height = ROW_HEIGHT * max(len(colors.names), 2)
+        tooltip = colors.tip + tips(None, segment="Segment") + _tips(segments)
+        marks = base.encode(colors._replace(has_legend=segments.keyed).channel, tooltip=tooltip)
+        layers = [
+            marks.mark_rule(strokeWidth=2, opacity=0.6).encode(alt.X("low:Q", **x), x2="high:Q"),
+            marks.mark_circle(size=50, opacity=1).encode(alt.X("value:Q", **x)),
+            base.transform_filter("!isValid(datum.value)").mark_text(
+                text=UNDEFINED, x=6, align="left", color=style.MUTED, fontStyle="italic", fontSize=9
+            ),
+        ]
+        notes = [segments.size_note, *self._notes(table, "Bars"), *segments.notes]
+        chart = style.layered(*layers, width=style.SIDE, height=height, table=table)
+        return style.titled(chart, segments.heading(self.metric.name), notes)
+
     def _trend(self, segments: Segments, periods: Periods, table: pl.DataFrame) -> Chart:
-        undated = table.filter(pl.col(PERIOD).is_null())
-        table = table.drop_nulls(PERIOD)
-        names = [segment.name for segment in segments]
+        undated = table.filter(pl.col(PERIOD).is_null()).unique(SEGMENT)
+        table, colors = table.drop_nulls(PERIOD), segments.colors()
         values = self._values(table).with_columns(
-            name=pl.Series([names[number] for number in table[SEGMENT]], dtype=pl.String),
-            **periods.columns(table[PERIOD]),
+            table[SEGMENT], colors.of(table), **periods.columns(table[PERIOD])
         )
-        base = alt.Chart().encode(
-            periods.channel(table[PERIOD]),
-            style.colors(names, segments.title, legend=segments.keyed),
-        )
+        base = alt.Chart().encode(periods.channel(table[PERIOD]), colors.channel)
         y = self._position
         line = base.encode(alt.Y("value:Q", **y))
-        tooltip = tips(None, name="Segment", period="Period") + _tips(segments)
+        tooltip = colors.tip + tips(None, period="Period") + _tips(segments)
         dot = 24 if table[PERIOD].n_unique() <= 60 else 6
         layers = [
             line.mark_line(strokeWidth=1.5, strokeJoin="round"),
             line.mark_circle(size=dot, opacity=1).encode(tooltip=tooltip),
         ]
         if values["low"].count():
-            band = base.mark_area(opacity=0.36 / max(len(names), 2))
+            band = base.mark_area(opacity=0.36 / max(len(colors.names), 2))
             layers.insert(0, band.encode(alt.Y("low:Q", **y), y2="high:Q"))
         notes = [*self._notes(values, "Bands"), *periods.notes, *segments.notes]
         if left_out := int(undated["n"].sum()):
             notes.append(f"Not shown, for lack of a time: {segments.unit.counted(left_out)}.")
-        chart = style.layered(*layers, width=style.WIDE, height=TREND_HEIGHT, table=values)
-        return style.titled(chart, segments.heading(f"{self.metric.name} over time"), notes)
+        what = f"{self.metric.name} over time"
+        return segments.of_lines(layers, values, what, notes, TREND_HEIGHT)
 
     @property
     def _position(self) -> dict[str, Any]:

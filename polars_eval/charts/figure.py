@@ -18,7 +18,10 @@ from polars_eval.questions.question import SegmentQuestion
 
 @dataclass(frozen=True)
 class Figure:
-    """Segments by colour; or, with a score for each class, classes by colour, segments by panel."""
+    """The colours go to the models, or else the classes, or else the segments.
+
+    Whatever has no colour gets panels.
+    """
 
     title: str
     note: str
@@ -32,8 +35,8 @@ class Figure:
     def _draw(self, slicing: Slicing, *questions: SegmentQuestion) -> style.Chart:
         lines = Lines.of(slicing)
         segments, (points, *captions) = lines.segments, lines.ask(*questions)
-        color, names, legend_title = SEGMENT, [each.name for each in segments], segments.title
-        if lines.classes is not None:
+        color, names, legend_title, _ = segments.colors()
+        if lines.classes is not None and not slicing.models:
             color, names = CLASS, lines.classes["name"].to_list()
             legend_title = slicing.settings.names["actual"]
 
@@ -51,12 +54,13 @@ class Figure:
             return style.layered(*self.marks(base, points), *nothing, width=side, table=own)
 
         title, notes = segments.heading(self.title), [segments.size_note, self.note, *lines.notes]
-        if lines.classes is None or not segments.keyed:
+        if slicing.models and (segments.keyed or lines.classes is not None):
+            parts = list(lines.panels())
+        elif segments.keyed and lines.classes is not None:
+            parts = [(pl.col(SEGMENT) == at, name, rows_text(n)) for at, name, n in segments]
+        else:
             return style.titled(panel(pl.lit(True), style.SIDE), title, notes)
-        panels = [
-            style.panel(panel(pl.col(SEGMENT) == number, style.PANEL_SIDE), name, rows_text(n))
-            for number, name, n in segments
-        ]
+        panels = [style.panel(panel(rows, style.PANEL_SIDE), *about) for rows, *about in parts]
         if not captions:
             return style.grid(panels, title, notes)
         grid: style.Chart = style.grid(panels, title, notes, 2).resolve_scale(color="independent")

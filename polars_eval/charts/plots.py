@@ -6,7 +6,16 @@ from collections.abc import Callable, Iterable
 
 import polars as pl
 
-from polars_eval.charts import changes, confusion, curves, cutoffs, density, estimates, sweep
+from polars_eval.charts import (
+    changes,
+    confusion,
+    curves,
+    cutoffs,
+    density,
+    estimates,
+    leaderboard,
+    sweep,
+)
 from polars_eval.charts.drawing import Drawing
 from polars_eval.charts.style import Chart
 from polars_eval.errors import EvalError
@@ -17,6 +26,7 @@ from polars_eval.inputs.thresholds import Thresholds
 from polars_eval.kinds import KINDS
 from polars_eval.questions.bins import Strategy
 from polars_eval.questions.request import Asked
+from polars_eval.sources.frames import FrameSource
 from polars_eval.sources.source import Source
 
 OF_SCORES: dict[str, Callable[..., Drawing]] = {
@@ -39,7 +49,8 @@ class Plots:
     """Altair charts of a task or a summary. Each runs at once, and embeds only reduced data.
 
     With more segments or classes than it has room for, a chart shows the largest and says so.
-    The charts of scores draw a multiclass task as each class against the rest.
+    The charts of scores draw a multiclass task as each class against the rest. Several models
+    get a colour each or, in a heat map, a panel each.
 
     Examples
     --------
@@ -50,8 +61,6 @@ class Plots:
 
     def __init__(self, source: Source, source_of: Callable[[object], Source]) -> None:
         """`source_of` turns the `reference` argument into a source."""
-        if source.settings.model is not None:
-            raise EvalError("The charts take one model. Name the task with one model's column.")
         self._source, self._source_of = source, source_of
 
     def _draw(self, name: str, by: By, *options: object) -> Chart:
@@ -184,6 +193,22 @@ class Plots:
         >>> chart = log.eval.binary("y", "p").plot.metric("recall", by="g")
         """
         return estimates.metric(self._source, name, by, ci)
+
+    def leaderboard(self, metric: str | None = None, by: By = None, *, ci: CI = 0.95) -> Chart:
+        """The models of `leaderboard`, best first, with their intervals, coloured by the verdict.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "old": [1, 1, 0, 0], "new": [1, 0, 1, 0]})
+        >>> log.eval.binary("y", ["old", "new"]).plot.leaderboard().title.text
+        'Models ranked on accuracy'
+        """
+        if not isinstance(self._source, FrameSource):
+            raise EvalError(
+                "A summary cannot draw a leaderboard, whose tests take the rows. Ask the task "
+                "itself, or use plot.metric(name)."
+            )
+        return leaderboard.leaderboard(self._source, metric, by, ci)
 
     def changes(
         self,

@@ -119,11 +119,11 @@ def panel(chart: alt.LayerChart, name: str, detail: str) -> alt.LayerChart:
 
 
 def grid(
-    panels: Sequence[alt.LayerChart], text: str, notes: Sequence[str], columns: int = PANEL_COLUMNS
+    panels: Sequence[alt.LayerChart], text: str, notes: Sequence[str], columns: int | None = None
 ) -> Chart:
     """Small panels under one title."""
     if not panels:
         return titled(layered(remark("No rows"), width=PANEL_SIDE), text, notes)
-    columns = 2 if len(panels) == 4 else min(columns, len(panels))
+    columns = min(columns or (2 if len(panels) == 4 else PANEL_COLUMNS), len(panels))
     title = heading(text, notes, columns * panels[0].width)
     return alt.ConcatChart(concat=list(panels), columns=columns, title=title)

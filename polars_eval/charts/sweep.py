@@ -9,11 +9,11 @@ import polars as pl
 
 from polars_eval.charts import style
 from polars_eval.charts.drawing import Drawing
-from polars_eval.charts.lines import CLASS, Lines
-from polars_eval.charts.segments import SEGMENT, Segment, Slicing
+from polars_eval.charts.lines import Lines
+from polars_eval.charts.segments import SEGMENT, Colors, Slicing
 from polars_eval.charts.style import Chart, tips
 from polars_eval.charts.sweep_points import sweep_question, within_unit
-from polars_eval.charts.wording import joined, rows_text
+from polars_eval.charts.wording import joined
 from polars_eval.errors import EvalError
 from polars_eval.inputs.thresholds import DEFAULT_THRESHOLD
 from polars_eval.questions.question import SegmentQuestion
@@ -22,7 +22,10 @@ from polars_eval.questions.sweeps import count_metrics
 from polars_eval.sources.source import Source
 
 DEFAULT_METRICS = ["precision", "recall", "specificity", "f1"]
-MOST_SEGMENTS_OF_CLASSES = 3
+MOST_SEGMENTS_WITH_PANELS = 3
+
+Axes = tuple[alt.X, alt.Y]
+Span = tuple[float, float]
 
 
 def threshold_sweep(source: Source, asked: Asked = ()) -> Drawing:
@@ -37,73 +40,95 @@ def threshold_sweep(source: Source, asked: Asked = ()) -> Drawing:
 
 
 def _draw(slicing: Slicing, question: SegmentQuestion, names: list[str]) -> Chart:
-    lines = Lines.of(slicing, MOST_SEGMENTS_OF_CLASSES)
+    lines = Lines.of(slicing, MOST_SEGMENTS_WITH_PANELS)
     segments, settings, (table,) = lines.segments, slicing.settings, lines.ask(question)
-    marked = dict(table.select(SEGMENT, "marked").drop_nans().iter_rows())
-    table = table.drop("marked").filter(pl.col("threshold").is_finite())
-    values = table.drop(SEGMENT, CLASS, "threshold").get_columns()
+    table = table.with_columns(pl.col("marked").fill_nan(None))
     span = _span(table["threshold"])
     is_given = settings.threshold is not None or "threshold" in settings.names
     if lines.classes is None and not is_given and within_unit(*span):
-        marked = {segment.number: DEFAULT_THRESHOLD for segment in segments}
-    heights = _span(pl.concat([*values, pl.Series([0.0, 1.0])]))
-
-    def draw(segment: Segment, number: int, side: int) -> alt.LayerChart:
-        own = segment.rows_of(table).filter(pl.col(CLASS) == number).drop(CLASS)
-        return _panel(own, names, marked.get(segment.number), span, heights, side)
-
+        table = table.with_columns(marked=DEFAULT_THRESHOLD)
     title, notes = segments.heading("Threshold sweep"), [segments.size_note, *lines.notes]
-    if "threshold" in settings.names and len(marked) < len(segments.shown):
+    marked = table.drop_nulls("marked")
+    varies = table["marked"].has_nulls() or marked[SEGMENT].n_unique() < len(segments.shown)
+    if "threshold" in settings.names and varies:
         notes.append("A threshold that varies between rows is not marked.")
-    if beyond := [value for value in marked.values() if not span[0] <= value <= span[1]]:
+    if beyond := [value for value in marked["marked"] if not span[0] <= value <= span[1]]:
         notes.append(f"The threshold {beyond[0]:.4g} lies beyond the axis.")
+    table = table.filter(pl.col("threshold").is_finite())
+    fields = {f"m{index}": name for index, name in enumerate(names)}
+    heights = _span(pl.concat([*table.select(*fields), pl.Series([0.0, 1.0])]))
+    axes = (
+        alt.X("threshold:Q", axis=style.axis("Threshold", tickCount=5)).scale(domain=span),
+        alt.Y("value:Q", axis=style.axis("Value", tickCount=5)).scale(domain=heights),
+    )
+    if slicing.models:
+        colors = segments.colors()
+        table = table.with_columns(colors.of(table))
+        panels = [
+            style.panel(
+                _of_models(table.filter(rows).rename({field: "value"}), colors, axes, span),
+                joined([name, metric]),
+                size,
+            )
+            for rows, name, size in lines.panels()
+            for field, metric in fields.items()
+        ]
+        return style.grid(panels, title, notes, min(len(names), 4) if len(names) > 1 else None)
     if lines.classes is None and not segments.keyed:
-        return style.titled(draw(segments.shown[0], 0, style.SIDE), title, notes)
-    classes = [""] if lines.classes is None else lines.classes["name"].to_list()
+        return style.titled(_of_metrics(table, fields, axes, span, style.SIDE), title, notes)
     panels = [
-        style.panel(
-            draw(segment, number, style.PANEL_SIDE),
-            joined([segment.name if segments.keyed else "", name]),
-            rows_text(segment.n) if segments.keyed else "",
-        )
-        for segment in segments
-        for number, name in enumerate(classes)
+        style.panel(_of_metrics(table.filter(rows), fields, axes, span, style.PANEL_SIDE), *about)
+        for rows, *about in lines.panels()
     ]
-    return style.grid(panels, title, notes, 4 if len(classes) % 4 == 0 else style.PANEL_COLUMNS)
+    in_fours = lines.classes is not None and lines.classes.height % 4 == 0 and len(panels) > 4
+    return style.grid(panels, title, notes, 4 if in_fours else None)
 
 
-def _span(values: pl.Series) -> tuple[float, float]:
+def _span(values: pl.Series) -> Span:
     finite = values.filter(values.is_finite())
     return min(finite, default=0.0), max(finite, default=1.0)
 
 
-def _panel(
-    table: pl.DataFrame,
-    names: list[str],
-    marked: float | None,
-    span: tuple[float, float],
-    heights: tuple[float, float],
-    side: int,
+def _of_metrics(
+    table: pl.DataFrame, fields: dict[str, str], axes: Axes, span: Span, side: int
 ) -> alt.LayerChart:
-    fields = table.drop("threshold").columns
-    legend = style.embedded(pl.DataFrame({"key": fields, "name": names}))
+    """One model's panel, with a colour for each metric. `fields` has their names."""
+    names = list(fields.values())
+    legend = style.embedded(pl.DataFrame({"key": list(fields), "name": names}))
     curve = (
         alt.Chart()
         .transform_fold([*fields])
         .transform_lookup("key", alt.LookupData(legend, "key", ["name"]))
-        .encode(
-            alt.X("threshold:Q", axis=style.axis("Threshold", tickCount=5)).scale(domain=span),
-            alt.Y("value:Q", axis=style.axis("Value", tickCount=5)).scale(domain=heights),
-            style.colors(names, "Metric"),
-        )
+        .encode(*axes, style.colors(names, "Metric"))
     )
-    tooltip = tips(None, name="Metric", threshold="Threshold") + tips(value="Value")
+    layers = [*_curves(curve, "Metric"), *_mark(table["marked"].first(), span)]
+    return style.layered(*layers, width=side, table=table.select("threshold", *fields))
+
+
+def _of_models(table: pl.DataFrame, colors: Colors, axes: Axes, span: Span) -> alt.LayerChart:
+    """One metric's panel, with a colour for each model, and for its threshold if they differ."""
+    layers = _curves(alt.Chart().encode(*axes, colors.channel), "Model")
+    marks = table.select(colors.column, "marked").unique(maintain_order=True)
+    if marks["marked"].n_unique() == 1:
+        layers += _mark(marks["marked"][0], span)
+    else:
+        own = marks.filter(pl.col("marked").is_between(*span)).rows()
+        layers += [style.reference(style.COLORS[model], x=at) for model, at in own]
+    shown = table.select("name", "threshold", "value")
+    return style.layered(*layers, width=style.PANEL_SIDE, table=shown)
+
+
+def _curves(curve: alt.Chart, colored: str) -> list[alt.Chart]:
+    tooltip = tips(None, name=colored, threshold="Threshold") + tips(value="Value")
     dots = curve.mark_circle(opacity=0).encode(tooltip=tooltip)
-    layers = [curve.mark_line(strokeJoin="round"), dots]
-    if marked is not None and span[0] <= marked <= span[1]:
-        rule, on_left = style.reference(x=marked), marked > sum(span) / 2
-        place: Any = {"align": "right" if on_left else "left", "dx": -4 if on_left else 4, "dy": -8}
-        text = f"threshold {marked:.4g}"
-        label = rule.mark_text(text=text, color=style.MUTED, fontSize=10, y="height", **place)
-        layers += [rule, label]
-    return style.layered(*layers, width=side, table=table)
+    return [curve.mark_line(strokeJoin="round"), dots]
+
+
+def _mark(marked: Any, span: Span) -> list[alt.Chart]:
+    """A dashed line at the threshold in use, with its value."""
+    if marked is None or not span[0] <= marked <= span[1]:
+        return []
+    rule, on_left = style.reference(x=marked), marked > sum(span) / 2
+    place: Any = {"align": "right" if on_left else "left", "dx": -4 if on_left else 4, "dy": -8}
+    text = f"threshold {marked:.4g}"
+    return [rule, rule.mark_text(text=text, color=style.MUTED, fontSize=10, y="height", **place)]
