@@ -10,12 +10,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
 from polars_eval.kernel.arrays import Array, bounds_of, fold_runs, run_starts, running_sum
 from polars_eval.kernel.sorting import Block, SortInput, one_block
+from polars_eval.kernel.threads import cached
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class ListStatistic:
     """A number for each query. Its name identifies it."""
 
     name: str
+    depth: float
+    """How many of the top places it reads. It is infinite for the whole list."""
     value: Callable[[RankedLists], Array] = field(compare=False)
 
 
@@ -41,7 +43,7 @@ class Places:
         top = values if k == math.inf else values * (self.position < int(k))
         return fold_runs(np.add, top, self.bounds)
 
-    @cached_property
+    @cached
     def discounted_gain(self) -> Array:
         discounts = 1 / np.log2(np.arange(2, self.position.max(initial=0) + 3))
         return np.asarray(self.gain * discounts.take(self.position))
@@ -50,19 +52,22 @@ class Places:
 class Judgements:
     """The items of `size` queries, in any order. An unjudged item has the relevance NaN."""
 
-    def __init__(self, size: int, query: Array, relevance: Array) -> None:
+    def __init__(self, size: int, query: Array, relevance: Array, depth: float) -> None:
+        """Only the top `depth` places of each list will be read."""
+        self.depth = depth
         self.size, self.query, self.relevance = size, query, relevance
-        self.is_relevant, self._by_grade = relevance > 0, None
+        self._by_grade = None
         grades = int(relevance.max(initial=0)) + 1 if relevance.dtype.kind != "f" else None
         if grades is not None and grades * size <= 2 * len(query):
             # A few whole grades are counted, which gives their ideal order with no sort.
-            cell = np.add(query * grades, relevance, dtype=np.intp, casting="unsafe")
+            cell = query * grades
+            cell += relevance
             self._by_grade = np.bincount(cell, minlength=size * grades).reshape(size, grades)
             self.items = self._by_grade @ np.ones(grades, np.intp)
             self.relevant = self.items - self._by_grade[:, 0]
         else:
             self.items = np.bincount(query, minlength=size)
-            self.relevant = np.bincount(query.compress(self.is_relevant), minlength=size)
+            self.relevant = np.bincount(query.compress(self.relevance > 0), minlength=size)
 
     @property
     def judged(self) -> Array:
@@ -71,21 +76,25 @@ class Judgements:
         unjudged = self.query.compress(np.isnan(self.relevance))
         return np.asarray(self.items - np.bincount(unjudged, minlength=self.size))
 
-    @cached_property
+    @cached
     def ideal(self) -> Places:
         """The relevant items, with the most relevant of each query first."""
+        lengths = self.relevant
         if self._by_grade is not None:
-            grades = np.tile(np.arange(self._by_grade.shape[1] - 1.0, 0, -1), self.size)
-            gain = np.repeat(grades, self._by_grade[:, :0:-1].ravel())
+            ends = np.cumsum(self._by_grade[:, :0:-1], axis=1)
+            ends = ends.clip(max=int(min(self.depth, len(self.query))))
+            grades = np.tile(np.arange(ends.shape[1], 0, -1.0), self.size)
+            gain = np.repeat(grades, np.diff(ends, axis=1, prepend=0).ravel())
+            lengths = ends[:, -1] if len(grades) else lengths
         else:
-            rows = np.flatnonzero(self.is_relevant)
+            rows = np.flatnonzero(self.relevance > 0)
             gain = self.relevance.take(rows).astype(np.float64, copy=False)
             if (gain != gain[:1]).any():
                 ranked = SortInput(
                     self.size, self.query.take(rows), gain, np.zeros(len(rows), bool)
                 )
                 gain = gain.take(one_block(ranked).row)
-        return Places(_bounds(self.relevant), _index_in_run(self.relevant), gain)
+        return Places(_bounds(lengths), _index_in_run(lengths), gain)
 
 
 class RankedLists:
@@ -97,19 +106,24 @@ class RankedLists:
 
     def __init__(self, judgements: Judgements, score: Array) -> None:
         self.judgements, self.retrieved = judgements, judgements.items
-        self._columns = [judgements.query, score, judgements.is_relevant, judgements.relevance]
+        self._columns = [judgements.query, score, judgements.relevance]
         if (absent := np.isnan(score)).any():
             rows = np.flatnonzero(~absent)
             self._columns = [column.take(rows) for column in self._columns]
             self.retrieved = np.bincount(self._columns[0], minlength=judgements.size)
 
-    @cached_property
+    @cached
     def _ties(self) -> _Ties:
-        query, score, is_relevant, relevance = self._columns
-        block = one_block(SortInput(self.judgements.size, query, score, is_relevant))
-        return _Ties(block, query, relevance, _bounds(self.retrieved))
+        size, columns, lengths = self.judgements.size, self._columns, self.retrieved
+        if len(columns[0]) > 4 * self.judgements.depth * size:
+            rows = _contenders(size, columns[0], columns[1], int(self.judgements.depth))
+            columns = [column.take(rows) for column in columns]
+            lengths = np.bincount(columns[0], minlength=size)
+        query, score, relevance = columns
+        block = one_block(SortInput(size, query, score, relevance > 0))
+        return _Ties(block, query, relevance, _bounds(lengths))
 
-    @cached_property
+    @cached
     def places(self) -> Places:
         ties = self._ties
         if ties.are_single:
@@ -118,12 +132,12 @@ class RankedLists:
         bounds = _bounds(ties.items)[ties.bounds]
         return Places(bounds, position, ties.at_places(ties.gain / ties.items))
 
-    @cached_property
+    @cached
     def chance(self) -> Array:
         """The chance that the item is relevant."""
         return self._ties.at_places(self._ties.relevant / self._ties.items)
 
-    @cached_property
+    @cached
     def precision(self) -> Array:
         """The mean precision down to this place, given that its item is relevant."""
         ties = self._ties
@@ -131,7 +145,7 @@ class RankedLists:
         found = ties.at_places(ties.relevant_above + 1) + ties.offset * ties.at_places(others)
         return np.asarray(found / (self.places.position + 1))
 
-    @cached_property
+    @cached
     def first_chance(self) -> Array:
         """The chance that the item is its query's first relevant one."""
         ties = self._ties
@@ -199,11 +213,24 @@ class _Ties:
         """The places from this one to the end of its tie."""
         return np.asarray(self.at_places(self.items) - self.offset)
 
-    @cached_property
+    @cached
     def relevant_above(self) -> Array:
         """The relevant items in the query's earlier ties."""
         before = _bounds(self.relevant)
         return np.asarray(before[:-1] - before.take(self.bounds).take(self.query))
+
+
+def _contenders(size: int, query: Array, score: Array, k: int) -> Array:
+    """The rows that may be in their query's top `k`, or tie with one that is.
+
+    A query's rows are dealt into `k` piles. The best of each pile make `k` rows, so any row below
+    the least of those is out. On long lists, that spares the sort most of its work.
+    """
+    pile = query * k
+    pile += np.tile(np.arange(k), len(query) // k + 1)[: len(query)]
+    best = np.full(size * k, -np.inf, score.dtype)
+    np.maximum.at(best, pile, score)
+    return np.flatnonzero(score >= best.reshape(size, k).min(axis=1).take(query))
 
 
 def _bounds(lengths: Array) -> Array:

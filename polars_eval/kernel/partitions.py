@@ -24,15 +24,17 @@ class Partition:
         self.number, self.size = number, size
         self.is_sorted = bool((number[1:] >= number[:-1]).all())
 
-    def samples(self) -> Array:
-        """The index of one row of each number. For a number that has none, it is any row."""
-        if self.is_sorted and self.size < len(self.number) // 16:
-            return np.searchsorted(self.number, np.arange(self.size, dtype=self.number.dtype))
-        found = np.zeros(self.size, np.intp)
-        for start in range(0, len(self.number), sorting.BLOCK):
-            own = self.number[start : start + sorting.BLOCK].astype(np.intp)
+    def samples(self, counts: Array) -> Array:
+        """The index of one row of each number, given their `counts`. With none, it is any row."""
+        if self.is_sorted:
+            return np.asarray(np.maximum(np.cumsum(counts) - 1, 0))
+        found = np.full(self.size, -1)
+        for start in range(0, len(self.number), step := max(sorting.BLOCK, 4 * self.size)):
+            own = self.number[start : start + step].astype(np.intp, copy=False)
             found[own] = np.arange(start, start + len(own))
-        return found
+            if np.count_nonzero(found >= 0) == np.count_nonzero(counts):
+                break
+        return found.clip(min=0)
 
     def map(self, work: Callable[..., R], columns: Sequence[Array]) -> Iterator[R]:
         """`work(size, number, *columns)` for consecutive ranges of numbers, at least once.
@@ -73,7 +75,7 @@ class Partition:
             keys.sort()
             rows = np.bitwise_and(keys, (1 << bits) - 1, dtype=np.intp)
             for column, target in zip(columns, moved, strict=True):
-                column[chunk].take(rows, out=target[chunk], mode="wrap")  # The default mode copies.
+                target[chunk] = column[chunk].copy().take(rows)  # A copy reads it ahead, in order.
             return list((start + np.searchsorted(keys, floors)).tolist())
 
         bounds = list(in_threads(arrange, range(0, length, sorting.BLOCK)))

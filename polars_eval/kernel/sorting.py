@@ -12,14 +12,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
 from polars_eval.kernel.arrays import Array
-from polars_eval.kernel.threads import in_threads
+from polars_eval.kernel.threads import cached, in_threads
 
 BLOCK = 1 << 17
 """Rows handled at a time, so that the working arrays stay in cache."""
@@ -64,25 +63,25 @@ class Block:
     def row(self) -> Array:
         return self.packing.row(self.keys)
 
-    @cached_property
+    @cached
     def positive(self) -> Array:
         return (self.keys.astype(np.uint8) & 1).view(bool)
 
-    @cached_property
+    @cached
     def segments(self) -> slice:
         if not len(self.keys):
             return slice(0, 0)
         shift = self.packing.segment_shift
         return slice(int(self.keys[0]) >> shift, (int(self.keys[-1]) >> shift) + 1)
 
-    @cached_property
+    @cached
     def segment_bounds(self) -> Array:
         ids = np.arange(self.segments.start, self.segments.stop, dtype=np.uint64)
         return np.append(
             np.searchsorted(self.keys, ids << self.packing.segment_shift), len(self.keys)
         )
 
-    @cached_property
+    @cached
     def tie_bounds(self) -> Array:
         """Where each distinct score starts, followed by where the last one ends."""
         if self.tied is None:

@@ -57,7 +57,7 @@ def _metric(
 ) -> Metric[RetrievalState]:
     """A query for which `value` is undefined adds 0 to the sum."""
     name = stem if k == math.inf else f"{stem}_{k:.0f}"
-    statistic = ListStatistic(name, lambda lists: np.fmax(value(lists, k), 0).clip(max=1))
+    statistic = ListStatistic(name, k, lambda lists: np.fmax(value(lists, k), 0).clip(max=1))
     loss: Loss[QueryRows] = Loss(name, lambda rows: rows.statistic(name))
     queries: Callable[[Any], Array] = attrgetter("mixed_total") if mixed_only else whole
     return Metric(

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -44,58 +46,52 @@ def to_queries(items: Items) -> pl.DataFrame:
         ids, carried, numbers = (own.filter(has_id) for own in (ids, carried, numbers))
 
     queries = partition_by(ids.with_columns(carried[name] for name in items.groups))
-    found = carried[queries.samples()]
-    for column, name in shared.items():
-        if (row := first_to_vary(carried[column], found[column], queries)) is not None:
-            raise _varies(name, settings, carried[roles["query"]][row : row + 1])
-
     orders = {own[order_role(each)]: "rank" in own for each, own in items.models}
     work = partial(_measure, orders, items.needs.of_lists)
     parts = list(queries.map(work, [column.to_numpy() for column in numbers]))
     measured = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    found = carried[queries.samples(measured["items"])]
+    for column, name in shared.items():
+        if (row := first_to_vary(carried[column], found[column], queries)) is not None:
+            raise _varies(name, settings, carried[roles["query"]][row : row + 1])
     found = _typed(found.hstack(pl.DataFrame(measured)).filter(pl.col("items") > 0), items)
     return found if nameless is None else pl.concat([found, nameless], how="diagonal")
 
 
 def _numbers(items: Items) -> pl.DataFrame:
     """The relevance, and then each model's scores or ranks, with their types and values checked."""
-    table, columns = items.table, {}
-    for settings, roles in items.models:
-        wanted = {role: roles[role] for role in ("actual", order_role(settings))}
-        typed = {role: (pl.col(name), table.schema[name]) for role, name in wanted.items()}
-        rows = Rows(settings, typed, Batch())
-        for role, name in wanted.items():
-            values, dtype = rows.number(role), table.schema[name]
-            if role == "actual" and not table[name].has_nulls() and dtype in _COUNTABLE:
-                values = pl.col(name).cast(pl.UInt8) if dtype == pl.Boolean else pl.col(name)
-            elif dtype == pl.Float16:
-                values = values.cast(pl.Float32)
-            columns["relevance" if role == "actual" else name] = values
-        if guards := rows.guards(()):
-            for _, message in broken_guards(guards, table.select(witnesses(guards))):
-                raise EvalError(message)
-    numbers = table.select(**columns)
-    _check_relevance(numbers["relevance"], items.models[0][0].names["actual"])
-    return numbers
+    (settings, roles), table = items.models[0], items.table
+    relevance = table[roles["actual"]]
+    if relevance.has_nulls() or not (relevance.dtype.is_integer() or relevance.dtype == pl.Boolean):
+        relevance = _floats(relevance, settings, "actual")
+    low, high = (cast(float, end or 0) for end in (relevance.min(), relevance.max()))
+    if low < 0 or high == math.inf:
+        raise _bad_relevance(settings.names["actual"], low if low < 0 else high)
+    if not relevance.dtype.is_float():  # The kernel counts small whole grades.
+        relevance = relevance.cast(pl.UInt8 if high < 256 else pl.Float64, wrap_numerical=True)
+    orders = ((each, order_role(each), own) for each, own in items.models)
+    return pl.DataFrame([relevance, *(_floats(table[own[r]], each, r) for each, r, own in orders)])
 
 
-_COUNTABLE = (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32)
-"""Grades of these types are left as whole numbers, which the kernel can count."""
+def _floats(column: pl.Series, settings: Settings, role: str) -> pl.Series:
+    rows = Rows(settings, {role: (pl.col(column.name), column.dtype)}, Batch())
+    values, table = rows.number(role).alias(column.name), column.to_frame()
+    if guards := rows.guards(()):
+        for _, message in broken_guards(guards, table.select(witnesses(guards))):
+            raise EvalError(message)
+    found = table.select(values).to_series()
+    return found.cast(pl.Float32) if found.dtype == pl.Float16 else found
 
 
-def _check_relevance(relevance: pl.Series, name: str) -> None:
-    ends = [relevance.min(), relevance.max() if relevance.dtype.is_float() else None]
-    for value in ends:
-        if isinstance(value, int | float) and (value < 0 or value == float("inf")):
-            column = as_code(name)
-            fix = (
-                f"If it means not relevant, use {column}.clip(lower_bound=0)."
-                if value < 0
-                else f"Give it a grade, as in {column}.clip(upper_bound=3)."
-            )
-            raise EvalError(
-                f"{name!r} holds {value!r}, and a relevance must be finite and not negative. {fix}"
-            )
+def _bad_relevance(name: str, value: float) -> EvalError:
+    fix = (
+        f"If it means not relevant, use {as_code(name)}.clip(lower_bound=0)."
+        if value < 0
+        else f"Give it a grade, as in {as_code(name)}.clip(upper_bound=3)."
+    )
+    return EvalError(
+        f"{name!r} holds {value!r}, and a relevance must be finite and not negative. {fix}"
+    )
 
 
 def _id_columns(query: pl.Series) -> pl.DataFrame:
@@ -131,7 +127,8 @@ def _measure(
     *scores: Array,
 ) -> dict[str, Array]:
     """The columns for some of the queries. `orders` says of each model's if lower comes first."""
-    judgements = Judgements(size, query, relevance)
+    depth = max((each.depth for each in statistics), default=1)
+    judgements = Judgements(size, query, relevance, depth)
     found = {name: getattr(judgements, name) for name in ("items", "judged", "relevant")}
     for (order, is_rank), score in zip(orders.items(), scores, strict=True):
         lists = RankedLists(judgements, -score if is_rank else score)

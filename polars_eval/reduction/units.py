@@ -32,7 +32,8 @@ class Items:
 
 def partition_by(ids: pl.DataFrame) -> Partition:
     """Number the distinct rows of `ids`, which are in any order. Null is a value like any other."""
-    if ids.height and (code := Code.of(ids, ids.height)) is not None:
+    # A code that no row has costs as much as a unit, so sparse codes are no gain.
+    if (code := Code.of(ids, ids.height // 2)) is not None:
         return Partition(_column(ids, code.expr), code.span)
     # Most logs keep a unit's rows together, so only the first row of each run needs hashing.
     starts_run = _column(ids, pl.any_horizontal(pl.all().ne_missing(pl.all().shift())))

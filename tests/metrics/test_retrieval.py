@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import pytrec_eval
-from prediction_logs import make_log, metric_names, task_of
+from prediction_logs import assert_same, make_log, metric_names, task_of
 from retrieval_references import CUTOFFS, NAMES, of_log
 from scipy.special import digamma
 from sklearn.metrics import ndcg_score, roc_auc_score
@@ -164,3 +164,15 @@ def test_a_long_tie_has_its_closed_forms():
     )
     found = log.eval.retrieval("y", query="q", score="s").metrics(names).select(names).row(0)
     assert found == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.parametrize("levels", [3, 50, 10**9])
+@pytest.mark.parametrize("dtype", [pl.Int64, pl.Float32])
+def test_a_shallow_cutoff_that_skips_most_of_the_sort_changes_nothing(levels, dtype):
+    """With `ndcg` beside them, the same metrics come from a sort of the whole lists."""
+    random, size = np.random.default_rng(levels), 20_000
+    s = pl.Series(1.0 * random.integers(levels, size=size)).replace({0: -math.inf, 1: None})
+    q, y = (300 * random.random(size) ** 4).astype(int), random.integers(-4, 4, size).clip(0)
+    log = pl.DataFrame({"q": q, "y": pl.Series(y, dtype=dtype), "s": s})
+    task, names = log.eval.retrieval("y", query="q", score="s"), NAMES[4:]
+    assert_same(task.metrics(names, by="q"), task.metrics(names, "ndcg", by="q").drop("ndcg"))
