@@ -90,7 +90,7 @@ def test_the_sweep_marks_each_models_threshold():
     thresholds = {"new": 0.3, "base": 0.5, "old": 0.6}
     task = task_of_models(LOG, "binary", threshold=thresholds)
     for source in task, task.summarize():
-        (panel,) = panels(source.plot.threshold_sweep(metrics="recall"))
+        panel = panels(source.plot.threshold_sweep())[1]
         assert [layer.encoding.x["datum"] for layer in panel.layer[2:]] == list(thresholds.values())
         at = table(panel).filter(pl.col("threshold") == pl.col("name").replace_strict(thresholds))
         assert at["value"].to_list() == pytest.approx(task.metrics("recall")["recall"].to_list())
