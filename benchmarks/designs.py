@@ -1,11 +1,11 @@
 """Generated logs on which intervals and tests are measured. All of them are seeded.
 
-A log has the truth `y` and two equally good models, `a` and `b`. The column `g` numbers its
+A log has the truth `y` and equally good models, by default `a` and `b`. The column `g` numbers its
 replicates. It may also have `weight`, `count` and `cluster`, which `Design.task` then uses.
 """
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -16,14 +16,17 @@ from scipy.special import expit, ndtri, softmax
 import polars_eval as pe
 
 Columns = dict[str, np.ndarray]
+MODELS = "abcdef"
 
 
 class Draws:
     """The random numbers of one log. The rows of a cluster share half of their noise."""
 
-    def __init__(self, seed: list[int], size: int, rows: int, clusters: str | None, worse: float):
+    def __init__(
+        self, seed: list[int], size: int, rows: int, clusters: str | None, worse: float, models: int
+    ):
         self.random, self.size, self.worse = np.random.default_rng(seed), size, worse
-        self.cluster = None
+        self.cluster, self.models = None, models
         if clusters is not None:
             sizes = np.full(size, 5)
             if clusters == "log-normal":
@@ -42,10 +45,11 @@ class Draws:
         return (self.shared(*shape) + self.random.normal(size=(self.size, *shape))) / 2**0.5
 
     def errors(self, *shape: int, rounded: bool = False) -> list[np.ndarray]:
-        """The correlated errors of the two models. The second's are larger by the share `worse`."""
+        """The models' correlated errors. All but the first's are larger by the share `worse`."""
         common = self.noise(*shape)
-        both = [(0.8 * common + 0.6 * self.noise(*shape)) * k for k in (1, 1 + self.worse)]
-        return [(2 * error).round() / 2 for error in both] if rounded else both
+        scales = [1] + [1 + self.worse] * (self.models - 1)
+        each = [(0.8 * common + 0.6 * self.noise(*shape)) * scale for scale in scales]
+        return [(2 * error).round() / 2 for error in each] if rounded else each
 
     def chance(self, probability: np.ndarray | float) -> np.ndarray:
         return self.random.random(self.size) < probability
@@ -67,11 +71,13 @@ class Design:
     name: str = ""
     """It seeds the draws, so that designs do not share their luck."""
 
-    def generate(self, replicates: int, rows: int, seed: int, worse: float = 0) -> pl.DataFrame:
+    def generate(
+        self, replicates: int, rows: int, seed: int, worse: float = 0, models: int = 2
+    ) -> pl.DataFrame:
         wanted = replicates * rows
         size = wanted if self.drawn_per_row == 1 else wanted * self.drawn_per_row + 5000
         draws = Draws(
-            [zlib.crc32(self.name.encode()), rows, seed], size, rows, self.clusters, worse
+            [zlib.crc32(self.name.encode()), rows, seed], size, rows, self.clusters, worse, models
         )
         log = pl.DataFrame(self.columns(draws))
         if draws.cluster is not None:
@@ -84,20 +90,24 @@ class Design:
         log = log.with_columns(g=np.arange(wanted) // rows)
         return log.group_by(log.columns, maintain_order=True).len("count") if self.counted else log
 
-    def task(self, log: pl.DataFrame):
+    def task(self, log: pl.DataFrame, models: str | dict[str, str] = "a"):
         options = {name: name for name in ("weight", "count", "cluster") if name in log.columns}
         if self.kind == "binary":
-            return pe.Eval(log).binary("y", score="a", **options)
+            return pe.Eval(log).binary("y", score=models, **options)
         if self.kind == "multiclass":
             classes = range(log["a"].dtype.size)
-            return pe.Eval(log).multiclass("y", scores="a", classes=classes, **options)
-        return pe.Eval(log).regression("y", "a", **options)
+            return pe.Eval(log).multiclass("y", scores=models, classes=classes, **options)
+        return pe.Eval(log).regression("y", models, **options)
+
+
+def named(y: np.ndarray, predictions: Iterable[np.ndarray]) -> Columns:
+    return {"y": y} | dict(zip(MODELS, predictions, strict=False))
 
 
 def scored(y: np.ndarray, signals: list[np.ndarray], threshold: float) -> Columns:
     """A row is flagged where its signal reaches the threshold."""
-    a, b = (expit(1.3 * (signal - threshold)) for signal in signals)
-    return {"y": y, "a": a, "b": b}
+    predictions = (expit(1.3 * (signal - threshold)) for signal in signals)
+    return named(y, predictions)
 
 
 def binary(share, distance, threshold, draws: Draws, chance=None, rounded=False) -> Columns:
@@ -133,8 +143,8 @@ def downsampled(draws: Draws) -> Columns:
 def mild_multiclass(draws: Draws, rounded: bool = False) -> Columns:
     y = np.digitize(draws.noise(), [0.0, 0.85])
     errors = draws.errors(3, rounded=rounded)
-    a, b = (softmax(1.3 * (error + 1.3 * np.eye(3)[y]), axis=1) for error in errors)
-    return {"y": y, "a": a, "b": b}
+    predictions = (softmax(1.3 * (error + 1.3 * np.eye(3)[y]), axis=1) for error in errors)
+    return named(y, predictions)
 
 
 def long_tail(shares: np.ndarray, draws: Draws) -> Columns:
@@ -144,8 +154,11 @@ def long_tail(shares: np.ndarray, draws: Draws) -> Columns:
     table = shares * ((1 - recall) / (1 - shares))[:, None]
     table[np.diag_indices(count)] = recall
     y = draws.random.choice(count, draws.size, p=shares)
-    a, b = (np.log(table)[y] + draws.random.gumbel(size=(draws.size, count)) for _ in "ab")
-    return {"y": y, "a": a, "b": b}
+    predictions = (
+        np.log(table)[y] + draws.random.gumbel(size=(draws.size, count))
+        for _ in range(draws.models)
+    )
+    return named(y, predictions)
 
 
 def downsampled_tail(draws: Draws) -> Columns:
@@ -157,21 +170,21 @@ def downsampled_tail(draws: Draws) -> Columns:
 def revenue(draws: Draws) -> Columns:
     """A skewed target, whose large values have large errors and large weights."""
     y = np.exp(2 + 0.7 * draws.noise())
-    a, b = (y * np.exp(0.2 * error) for error in draws.errors())
-    return {"y": y, "a": a, "b": b, "weight": y**0.5}
+    predictions = (y * np.exp(0.2 * error) for error in draws.errors())
+    return named(y, predictions) | {"weight": y**0.5}
 
 
 def mild_regression(draws: Draws, rounded: bool = False) -> Columns:
     y = np.exp(2 + 0.4 * draws.noise())
     y = np.ceil(y) if rounded else y
-    a, b = (y * np.exp(0.2 * error) for error in draws.errors(rounded=rounded))
-    return {"y": y, "a": a, "b": b}
+    predictions = (y * np.exp(0.2 * error) for error in draws.errors(rounded=rounded))
+    return named(y, predictions)
 
 
 def heavy(error: Callable[[Draws], np.ndarray], mse: float) -> Design:
     def columns(draws: Draws) -> Columns:
         y = 20 + 4 * draws.noise()
-        return {"y": y, "a": y + error(draws), "b": y + error(draws)}
+        return named(y, (y + error(draws) for _ in range(draws.models)))
 
     exact = {"mse": mse, "r2": 1 - mse / 16, "bias": 0.0, "pearson": (16 / (16 + mse)) ** 0.5}
     return Design("regression", columns, exact=exact)
@@ -189,16 +202,16 @@ def ratings(draws: Draws) -> Columns:
     liking, cuts = draws.noise(), ndtri([0.08, 0.12, 0.22, 0.45])
     y, centres = np.digitize(liking, cuts), np.array([-1.8, -1.3, -1.0, -0.4, 0.7])
     guesses = (liking + 0.5 * error for error in draws.errors())
-    a, b = (softmax(-2 * (guess[:, None] - centres) ** 2, axis=1) for guess in guesses)
-    return {"y": y, "a": a, "b": b, "weight": 3 - y / 2}
+    predictions = (softmax(-2 * (guess[:, None] - centres) ** 2, axis=1) for guess in guesses)
+    return named(y, predictions) | {"weight": 3 - y / 2}
 
 
 def claims(draws: Draws) -> Columns:
     """Most policies claim nothing, and the rest a gamma amount. Exposure is the weight."""
     risk = np.exp(0.6 * draws.noise())
     y = draws.chance(0.25) * draws.random.gamma(2, 2 * risk)
-    a, b = (risk * np.exp(0.3 * error) for error in draws.errors())
-    return {"y": y, "a": a, "b": b, "weight": draws.random.uniform(0.1, 1, draws.size)}
+    predictions = (risk * np.exp(0.3 * error) for error in draws.errors())
+    return named(y, predictions) | {"weight": draws.random.uniform(0.1, 1, draws.size)}
 
 
 def mild(kind: str, columns: Callable[..., Columns]) -> dict[str, Design]:

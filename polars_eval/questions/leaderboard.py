@@ -40,6 +40,10 @@ class Standings(NamedTuple):
     p_value: Array
     """That of the test against the leader, which itself has none."""
 
+    @classmethod
+    def joined(cls, parts: Iterable[Standings]) -> Standings:
+        return cls(*(np.concatenate(own, axis=1) for own in zip(*parts, strict=True)))
+
 
 class Leaderboard(Question):
     def __init__(self, models: Sequence[Settings], asked: str | None, ci: CI) -> None:
@@ -59,10 +63,9 @@ class Leaderboard(Question):
 
     def result(self, slices: Iterable[Slice]) -> pl.DataFrame:
         slices = list(slices)
-        parts = zip(*(self._standings(each.states) for each in slices), strict=True)
-        found = Standings(*(np.concatenate(own, axis=1) for own in parts))
+        found = Standings.joined(self.standings(each.states) for each in slices)
         is_overall = np.concatenate([np.full(s.states[0].size, s.is_overall) for s in slices])
-        adjusted = _adjusted(found, is_overall)
+        adjusted = adjusted_p_values(found, is_overall)
         model = np.argsort(found.rank, axis=0, kind="stable").T.ravel()
         at = model, np.repeat(np.arange(len(is_overall)), len(self.names))
         numbers = {name: getattr(found, name)[at] for name in ("n", "value", "low", "high")}
@@ -77,7 +80,7 @@ class Leaderboard(Question):
         keys = stacked([each.keys for each in slices])
         return with_keys(keys[at[1]] if keys.width else keys, table)
 
-    def _standings(self, states: Sequence[State]) -> Standings:
+    def standings(self, states: Sequence[State]) -> Standings:
         metric, confidence = self.metric, self.confidence
         contest = Contest(metric, states, confidence)
         value = np.where(np.isfinite(contest.values), contest.values, np.nan)
@@ -116,7 +119,7 @@ class Leaderboard(Question):
         return pl.Series("verdict", [None, "worse", "best", "contender"]).gather(code[at])
 
 
-def _adjusted(found: Standings, is_overall: Array) -> Array:
+def adjusted_p_values(found: Standings, is_overall: Array) -> Array:
     """The p-values, adjusted for the whole table.
 
     The rows for all the data get half of the level, so that many segments don't drown them.

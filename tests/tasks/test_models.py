@@ -211,3 +211,23 @@ TABLE = pl.DataFrame({"model": ["new", "base"], "threshold": [0.3, 0.4]})
 def test_errors(log, call, message):
     with pytest.raises(pe.EvalError, match=message):
         call(log)
+
+
+def test_metrics_that_need_no_label_use_the_rows_that_all_models_predict():
+    log = pl.DataFrame(
+        {"y": [1, 0, None, None], "a": [0.9, 0.1, 0.8, 0.7], "b": [0.2, 0.1, 0.6, None]}
+    )
+    task = log.eval.binary("y", score=["a", "b"])
+    for source in task, task.summarize():
+        found = source.metrics("selection_rate", "mean_score", "roc_auc", ci=0.9)
+        assert found["selection_rate"].to_list() == pytest.approx([2 / 3, 1 / 3])
+        assert found["mean_score"].to_list() == pytest.approx([0.6, 0.3])
+
+
+def test_each_class_of_each_model_has_a_threshold_and_a_check():
+    log = log_of_models("multiclass", holes=0)
+    for ask in (
+        lambda task: task.pick_threshold(by="g", overall=True),
+        lambda task: task.check(pl.col("recall") > 0.1, per_class=True, by="g"),
+    ):
+        assert_same(ask(task_of_models(log, "multiclass")), one_by_one(log, "multiclass", ask))
