@@ -6,7 +6,7 @@ from datetime import date
 import numpy as np
 import polars as pl
 import pytest
-from prediction_logs import KINDS, TABLES, expression_of, make_log, task_of
+from prediction_logs import EVERY_KIND, TABLES, expression_of, make_log, task_of
 
 import polars_eval as pe
 
@@ -221,7 +221,7 @@ def test_the_error_is_a_value_error():
 
 @pytest.mark.parametrize("engine", ["in-memory", "streaming"])
 @pytest.mark.parametrize(
-    ("kind", "verb", "options"), [*((kind, "metrics", {}) for kind in KINDS), *TABLES], ids=str
+    ("kind", "verb", "options"), [*((kind, "metrics", {}) for kind in EVERY_KIND), *TABLES], ids=str
 )
 def test_bad_values_raise_at_collect_whatever_follows(kind, verb, options, engine):
     log = make_log(kind, rows=30).with_columns(w=1 - pl.col("g"))  # negative in segment 2 only

@@ -14,6 +14,7 @@ from polars_eval.inference.intervals import Confidence
 from polars_eval.inference.ranks import MEDIAN_CUT, RankModel
 from polars_eval.kernel.arrays import Array, effective_size, ratio
 from polars_eval.metrics.metric import (
+    BoundedMean,
     LossRatio,
     Mean,
     Median,
@@ -121,6 +122,10 @@ def _from_influences(
     freedom, variance = np.minimum(design.freedom, size - 1), design.effect * variance
     if states and metric.needs.only_counts:
         variance = variance + np.maximum(*(counts.unseen_disagreement(metric, s) for s in states))
+    if isinstance(metric.form, BoundedMean):
+        # Lumpy values can all differ alike by chance. One made-up row that differs the other way
+        # sets a floor, which takes six rows for a finding, as the sign test does.
+        variance = np.maximum(variance, ratio(2 * difference, size) ** 2)
     fewest = np.minimum(size if _loss_of(metric) is None else np.inf, old.records.cluster_count)
     freedom = np.where(fewest > FEWEST - 1e-9, freedom, np.nan)
     return student_test(difference, sums.standard_error(variance, size), freedom, z)

@@ -45,10 +45,12 @@ def look_up(kind: Kind, name: str) -> Metric[Any]:
         return metric
     known, own = [entry.example.name for entry in kind.metrics], _own_name(name)
     averages = [f"{own}_{how}" for how in AVERAGES]
+    stem = re.sub(r"(@|_at_)?(\d+|k)?$", "", name.lower())
     if kind.find(own):
         hint = f"Here it is called {own!r}."
-    elif at_k := kind.catalogue.get(re.sub(r"(@|_at_)?(\d+|k)?$", "", name.lower()) + "_<k>"):
-        hint = f"Put the cutoff in the name, as in {at_k.example.name!r}."
+    elif f"{stem}_<k>" in kind.catalogue:
+        k = re.sub(r"\D", "", name) or "10"
+        hint = f"Write it with its cutoff, as in '{stem}_{k}'."
     elif kind.find(averages[0]):
         hint = f"Say how to average over classes ({listing(averages)}), or use one_vs_all({own!r})."
     elif others := [other.name for other in KINDS.values() if other.find(own)]:

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 
 import polars as pl
@@ -79,9 +80,6 @@ class Mean:
 @dataclass(frozen=True)
 class BoundedMean(Mean):
     """The mean of a value from 0 to 1 that may crowd at either end."""
-
-    among: Callable[[Any], Any] | None = None
-    """Gives the state of the rows that it is a mean over, where those are not all."""
 
 
 @dataclass(frozen=True)
@@ -199,6 +197,8 @@ class Metric(Generic[Read]):
     """Whether it grows with the number of rows, as `tp` does."""
     label_free: bool = False
     """Whether it rests on every row that has a prediction; see `needing_no_label`."""
+    among: Callable[[Any], Any] | None = None
+    """Gives the state of the rows that it rests on, where those are not the complete ones."""
     parts: tuple[Metric[Any], ...] = ()
     """For a user's formula, the metrics that it names."""
     series: Callable[[Read], pl.Series] | None = None
@@ -211,7 +211,7 @@ class Metric(Generic[Read]):
 
     def basis(self, state: Basis) -> Basis:
         """The state of the rows that it rests on, from which its uncertainty follows."""
-        return state.with_unlabelled if self.label_free else state  # type: ignore[attr-defined]
+        return state if self.among is None else self.among(state)
 
     def estimate(self, state: Read) -> Array:
         """Its values, kept in range against rounding."""
@@ -291,6 +291,7 @@ def needing_no_label(metric: Metric[Read]) -> Metric[Read]:
         needs=metric.needs.with_unlabelled(),
         denominators=tuple(map(widened, metric.denominators)),
         label_free=True,
+        among=attrgetter("with_unlabelled"),
     )
 
 

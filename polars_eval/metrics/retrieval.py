@@ -67,8 +67,9 @@ def _metric(
         Needs(losses=(loss,), of_lists=(statistic,)),
         "higher",
         UNIT,
-        BoundedMean(loss, among=attrgetter("mixed") if mixed_only else None),
+        BoundedMean(loss),
         (queries,),
+        among=attrgetter("mixed") if mixed_only else None,
     )
 
 

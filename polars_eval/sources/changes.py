@@ -24,6 +24,7 @@ from polars_eval.sources.holding import Holding, replaced
 from polars_eval.sources.pairing import Pairing, Pairs, SharedKeys, in_the_reference
 from polars_eval.sources.sides import Side
 from polars_eval.sources.source import Snapshot, Source
+from polars_eval.state.columns import ROWS
 
 UNLABELLED = ["selection_rate", "mean_score"]
 """These join a task's default metrics, as they are known before the labels arrive."""
@@ -47,6 +48,12 @@ class Changes:
             raise EvalError(
                 f"This is a {current.settings.kind} task, and the reference is a "
                 f"{reference.settings.kind} one. Pass a task of the same kind, or its frame."
+            )
+        if current.settings.empty != reference.settings.empty:
+            raise EvalError(
+                f"This task has empty={current.settings.empty!r} and the reference has "
+                f"empty={reference.settings.empty!r}, which alone would look like a change. "
+                "Give both the same."
             )
         self.current, self.reference, self.ci = current, reference, ci
         self._counterparts = _counterparts(current.models, reference.models)
@@ -114,7 +121,7 @@ class Changes:
             if message := before.broken_rule(self.questions[1]):
                 raise EvalError(message)
             states = before.slice(pairing.sets[0][0]).states
-        if not (states[0].n + states[0].n_missing).any():
+        if not states[0].sum(ROWS).any():
             raise EvalError("The reference has no rows. Check its filter, and its path.")
         finer = pairing.time | held.current
         after = read(self.current, pairing.keys.current, finer, self.questions[0], *others)

@@ -77,10 +77,16 @@ class FrameSource(Source):
         scan, staged = Scan(self.specs, Needs.union([needs, optional])), staged_keys(keys)
         staged_name, slicings = dict(zip(keys, staged, strict=True)), finest(sets)
 
+        # Some keys, such as a chart's periods, go by names that the user never gave.
+        shown = {
+            name: self.keyed.select(key).collect_schema().names()[0]
+            for name, key in zip(staged, keys.values(), strict=True)
+            if scan.unit.collapse
+        }
+
         def read(rows: AnyFrame) -> Snapshot:
             columns = [[staged_name[name] for name in names] for names in slicings]
-            names = dict(zip(staged, keys, strict=True))
-            reduced = scan.reduce(rows, columns, needs.rules, key_names=names)
+            reduced = scan.reduce(rows, columns, needs.rules, key_names=shown)
             parts = dict(zip(slicings, reduced, strict=True))
             return Snapshot(self.models, scan.needs, parts)
 

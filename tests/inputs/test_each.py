@@ -6,7 +6,7 @@ import polars as pl
 import polars.selectors as cs
 import pytest
 from prediction_logs import (
-    KINDS,
+    EVERY_KIND,
     TABLES,
     assert_same,
     binary_task,
@@ -23,12 +23,12 @@ SLICINGS = [["region"], ["g"], ["g", "region"]]
 EACH = pe.Each("region", "g", ["g", "region"])
 LOG = dated_log("binary")
 VERBS = [
-    *((kind, "metrics", {}) for kind in KINDS),
+    *((kind, "metrics", {}) for kind in EVERY_KIND),
     *TABLES,
     ("binary", "pick_threshold", {}),
 ]
 SUMMARY_VERBS = [
-    *((kind, "metrics", {}) for kind in KINDS),
+    *((kind, "metrics", {}) for kind in EVERY_KIND),
     ("binary", "confusion_matrix", {}),
     ("binary", "threshold_sweep", {"thresholds": 11}),
     ("binary", "pick_threshold", {"thresholds": 11}),

@@ -4,7 +4,7 @@ import copy
 import pickle
 
 import pytest
-from prediction_logs import KINDS, assert_same, make_log, task_of
+from prediction_logs import EVERY_KIND, assert_same, make_log, task_of
 
 import polars_eval as pe
 
@@ -14,6 +14,7 @@ OFFERED = {
     "binary": COMMON | OF_CLASSES,
     "multiclass": COMMON | OF_CLASSES | {"one_vs_all"},
     "regression": COMMON,
+    "retrieval": COMMON,
 }
 
 
@@ -21,13 +22,14 @@ def public(value):
     return {name for name in dir(value) if not name.startswith("_")}
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EVERY_KIND)
 def test_the_verbs_of_a_summary_however_it_was_made(kind, tmp_path):
     made = task_of(make_log(kind).eval, kind).summarize()
     made.write(tmp_path / "summary.parquet")
     copies = [pe.read_summary(tmp_path), pickle.loads(pickle.dumps(made)), copy.deepcopy(made)]
     verbs = public(pe.BinaryTask) | public(pe.MulticlassTask) | COMMON
-    for summary in made, made + made, sum([made]), *copies:
+    empty = task_of(make_log(kind).clear().eval, kind).summarize()
+    for summary in made, made + empty, sum([made]), *copies:
         assert isinstance(summary, pe.Summary)
         assert public(summary) == OFFERED[kind]
         assert {verb for verb in verbs - {"plot"} if hasattr(summary, verb)} == (
