@@ -1,7 +1,7 @@
 """How often 95% intervals hold the true value, and how often tests find what is not there.
 
-    python benchmarks/coverage.py [intervals] [compare] [gaps] [search] [picks] [budgets] [mild]
-        [--kind binary] [--design down20] [--effort 0.5]
+    python benchmarks/coverage.py [intervals] [compare] [gaps] [search] [changes] [picks]
+        [budgets] [mild] [--kind binary] [--design down20] [--effort 0.5]
 
 All data is generated and seeded; `designs.py` describes it. Figures are percentages, and bold ones
 miss their target. The part `mild` gives widths and power. It also runs on earlier releases, to
@@ -90,6 +90,20 @@ def search(name: str, design: Design, effort: float) -> Rows:
         yield name, false_findings(trials.search(design, names, runs, 5000), runs)
 
 
+def changes(name: str, design: Design, effort: float) -> Rows:
+    runs = round(effort * 100)
+    rates = {"any verdict": trials.changes(design, runs)}
+    if not design.counted:  # Counted rows can't be split among the channels.
+        rates["with holding"] = trials.changes(design, runs, holding="channel")
+    row = false_findings(rates, runs)
+    if name in ("plain", "weighted", "clustered"):
+        for worse in 0.25, 0.5, 1:
+            row |= marked(
+                {f"power, errors × {1 + worse}": trials.changes(design, runs // 2, worse)}
+            )
+    yield name, row
+
+
 def picks(name: str, design: Design, effort: float) -> Rows:
     if design.kind == "binary":
         yield name, marked(trials.picks(design, round(effort * 500), 2000))
@@ -138,7 +152,8 @@ def markdown(title: str, rows: list[tuple[str, dict[str, str]]]) -> str:
 
 
 PARTS: dict[str, Callable[[str, Design, float], Rows]] = {
-    part.__name__: part for part in (intervals, compare, gaps, search, picks, budgets, mild)
+    part.__name__: part
+    for part in (intervals, compare, gaps, search, changes, picks, budgets, mild)
 }
 
 if __name__ == "__main__":

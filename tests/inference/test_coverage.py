@@ -102,6 +102,17 @@ def test_a_search_of_equal_segments_seldom_finds_one(case):
     assert at_most_5_percent(trials.search(BY_NAME[design], [name], runs, rows)[name], runs)
 
 
+@pytest.mark.parametrize(
+    "design", ["binary rare 2%, 0.99", "binary by score", "binary customers", "regression outliers"]
+)
+def test_an_unchanged_model_seldom_gets_a_verdict(design):
+    assert at_most_5_percent(trials.changes(BY_NAME[design], 20), 20)
+
+
+def test_a_segment_that_got_worse_is_found():
+    assert trials.changes(BY_NAME["binary plain"], 10, worse=1) >= 80
+
+
 def test_sparse_segments_seldom_show_a_gap():
     """This needs Haldane's factor."""
     assert at_most_5_percent(trials.sparse_gaps(400), 400)

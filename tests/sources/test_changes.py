@@ -57,6 +57,12 @@ def test_a_few_errors_in_a_small_segment_are_no_finding():
     )
 
 
+def test_the_far_tail_of_small_segments_is_no_lighter_than_the_mid_p_value():
+    """Pearson's test and the G test both give under 1e-5 here."""
+    row = labels(hits(11, 6)).changes(hits(70, 0), "recall").row(0, named=True)
+    assert row["p_value"] >= stats.fisher_exact([[11, 6], [70, 0]]).pvalue / 2
+
+
 @needs_data
 def test_auc_agrees_with_proc():
     records = json.loads((DATA / "expected.json").read_text())["records"]
