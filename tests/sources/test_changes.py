@@ -57,10 +57,12 @@ def test_a_few_errors_in_a_small_segment_are_no_finding():
     )
 
 
-def test_the_far_tail_of_small_segments_is_no_lighter_than_the_mid_p_value():
-    """Pearson's test and the G test both give under 1e-5 here."""
+def test_the_far_tail_of_small_segments_is_near_the_mid_p_value():
+    """Pearson's test and the G test give under a third of it here."""
     row = labels(hits(11, 6)).changes(hits(70, 0), "recall").row(0, named=True)
-    assert row["p_value"] >= stats.fisher_exact([[11, 6], [70, 0]]).pvalue / 2
+    assert row["p_value"] == pytest.approx(
+        stats.fisher_exact([[11, 6], [70, 0]]).pvalue / 2, rel=0.1
+    )
 
 
 @needs_data
