@@ -25,6 +25,9 @@ from polars_eval.state.base import State
 
 USUAL = ("roc_auc", "accuracy", "rmse")
 """Models are ranked by the first of these among a task's defaults, or else by its first default."""
+MOST_LEADERS = paired.MOST_STREAMED
+"""A test reads every kept row. With more leaders than this, each one's segments are set apart
+first, so that the time does not grow with the square of the number of models."""
 
 
 class Standings(NamedTuple):
@@ -101,9 +104,16 @@ class Leaderboard(Question):
     def _p_values(self, contest: Contest, leader: Array) -> Array:
         """Each model against its segment's leader. Only pairs with a leader in them are tested."""
         leaders, count = set(leader.tolist()), len(self.names)
+        found = np.full(contest.values.shape, np.nan)
+        if len(leaders) > MOST_LEADERS and contest.states[0].kept:
+            for chosen in (leader == own for own in leaders):
+                rows = np.flatnonzero(chosen.take(contest.states[0].row_segments))
+                states = [state.only(chosen, rows) for state in contest.states]
+                led = Contest(self.metric, states, self.confidence)
+                found[:, chosen] = self._p_values(led, leader[chosen])
+            return found
         pairs = [(a, b) for b in range(count) for a in range(b) if leaders & {a, b}]
         errors = resampled_errors([self.metric], contest.states, pairs, self.confidence)
-        found = np.full(contest.values.shape, np.nan)
         for index, pair in enumerate(interruptible(pairs)):
             error = errors[self.metric.name][index] if errors else None
             p_value = contest.test(pair, error).p_value

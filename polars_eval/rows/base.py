@@ -72,6 +72,8 @@ class Batch:
     integer_clusters: bool = False
     models: list[Any] = field(default_factory=list)
     """The `Rows` of each model."""
+    presence: dict[str, pl.Expr] = field(default_factory=dict)
+    """Flags of the rows that have their values in every model, by name."""
     stages: list[dict[str, pl.Expr]] = field(default_factory=list)
     """Intermediate columns. Each dict is one `with_columns`, and may read the earlier ones."""
 
@@ -135,10 +137,15 @@ class Rows:
         return self._all_present("complete", ())
 
     def _all_present(self, name: str, optional: Container[str]) -> pl.Expr:
-        present = (item for rows in self.batch.models for item in rows._present.items())
-        each = pl.all_horizontal(flag for role, flag in present if role not in optional)
-        # With k classes, this reads k scores and k measures use it. Staging avoids k² work.
-        return self.stage(**{name: each})[0] if self.settings.score_count > 1 else each
+        models, shared = self.batch.models, self.batch.presence
+        if name not in shared:
+            present = (item for rows in models for item in rows._present.items())
+            each = pl.all_horizontal(flag for role, flag in present if role not in optional)
+            # With k classes or models, this reads k columns and k measures use it. Staging avoids
+            # k² work.
+            is_wide = self.settings.score_count > 1 or len(models) > 2
+            shared[name] = self.stage(**{name: each})[0] if is_wide else each
+        return shared[name]
 
     @cached_property
     def with_unlabelled(self) -> Self:

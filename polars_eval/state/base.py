@@ -159,6 +159,18 @@ class State:
         tables = {CELLS: moments.align(cells, [SEGMENT])}
         return replace(self, size=size, tables=tables, kept=kept, cache={})
 
+    def only(self, chosen: Array, rows: Array) -> Self:
+        """The segments that a mask chooses. `rows` are the indexes of their kept rows."""
+        places = (np.cumsum(chosen) - chosen).astype(np.min_scalar_type(self.size))
+        tables = {}
+        for name, table in self.tables.items():
+            own = table.filter(chosen[table[SEGMENT].to_numpy()])
+            numbers = pl.Series(SEGMENT, places[own[SEGMENT].to_numpy()], pl.Int64)
+            tables[name] = own.with_columns(numbers)
+        kept = Kept({name: values.take(rows) for name, values in self.kept.items()})
+        kept |= {SEGMENT: places.take(kept[SEGMENT])} if SEGMENT in kept else {}
+        return replace(self, size=int(chosen.sum()), tables=tables, kept=kept, cache={})
+
     @property
     def row_segments(self) -> Array:
         if SEGMENT in self.kept:

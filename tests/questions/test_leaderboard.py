@@ -17,6 +17,7 @@ import polars_eval as pe
 from polars_eval.inference import paired
 from polars_eval.inference.multiplicity import against_the_leader, holm
 from polars_eval.kinds import KINDS as ALL_KINDS
+from polars_eval.questions import leaderboard
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 COLUMNS = ["model", "rank", "n", "value", "low", "high", "behind", "p_adjusted", "verdict"]
@@ -58,6 +59,7 @@ def test_every_form_of_metric_is_ranked_and_paired_either_way(kind, options, mon
         assert_same(found.select(expected.columns), expected, abs_tol=1e-8)
         with monkeypatch.context() as patched:
             patched.setattr(paired, "MOST_STREAMED", 0)
+            patched.setattr(leaderboard, "MOST_LEADERS", 1)
             assert_same(task.leaderboard(name, by="region", overall=True), found, rel_tol=1e-5)
 
 
@@ -88,6 +90,28 @@ def test_each_segment_tests_against_its_own_leader():
         raw[model, at] = stats.ttest_rel(*sizes).pvalue
     expected = against_the_leader(raw, np.full(3, 3)).T.ravel()
     assert found.sort("g", "model")["p_adjusted"].to_numpy() == pytest.approx(expected, nan_ok=True)
+
+
+@pytest.mark.parametrize("kind", EVERY_KIND)
+def test_many_leaders_are_tested_in_their_own_segments(kind, monkeypatch, spilling):
+    """The models take turns to be the best, and the rows pass through temporary files."""
+    log = log_of_models(kind)
+    turned = [
+        rows.rename(
+            {
+                name: name.replace(model, MODELS[(at + rows["g"][0]) % 3])
+                for at, model in enumerate(MODELS)
+                for name in rows.select(cs.starts_with(f"{model}_")).columns
+            }
+        ).select(log.columns)
+        for rows in log.partition_by("g")
+    ]
+    task = task_of_models(pl.concat(turned), kind, weight="w")
+    expected = task.leaderboard(by="g")
+    assert expected.filter(rank=1)["model"].n_unique() > 1
+    monkeypatch.setattr(paired, "MOST_STREAMED", 0)
+    monkeypatch.setattr(leaderboard, "MOST_LEADERS", 1)
+    assert_same(task.leaderboard(by="g"), expected, rel_tol=1e-5)
 
 
 def test_the_adjustment_starts_from_all_pairs_and_steps_down():
