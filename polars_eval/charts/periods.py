@@ -35,7 +35,12 @@ def is_time(source: Source, key: pl.Expr) -> bool:
 class Periods:
     name: str
     key: pl.Expr
-    notes: list[str]
+    unit: str | None = None
+    """What the key was truncated to, such as "week"."""
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"A point is one {self.unit}."] if self.unit else []
 
     @classmethod
     def of(cls, source: Source, name: str, key: pl.Expr, most: int) -> Periods:
@@ -51,7 +56,7 @@ class Periods:
             seen = pl.concat([seen, batch.to_series()]).unique().sort()
             seen = pl.concat([seen[:most], seen[most:].tail(1)])
         if len(seen) <= most:
-            return cls(name, key, [])
+            return cls(name, key)
         if not isinstance(seen.dtype, TIME):
             raise EvalError(
                 f"{name!r} has more than {most} values, and is not a Date or a Datetime. "
@@ -59,7 +64,7 @@ class Periods:
             )
         span: Any = seen.diff().sum()
         unit = next((unit for unit, (_, size) in UNITS.items() if span / size <= most), "year")
-        return cls(name, key.dt.truncate(UNITS[unit][0]), [f"A point is one {unit}."])
+        return cls(name, key.dt.truncate(UNITS[unit][0]), unit)
 
     def columns(self, periods: pl.Series) -> dict[str, pl.Series]:
         """Each period's place on the axis, and its text."""

@@ -30,8 +30,12 @@ PERIOD = "chart period"
 class Slicing:
     """A snapshot split by the keys in `names`. Charts of one slicing share its sorted scores."""
 
-    def __init__(self, snapshot: Snapshot, names: Sequence[str] = ()) -> None:
+    def __init__(
+        self, snapshot: Snapshot, names: Sequence[str] = (), notable: Sequence[int] = ()
+    ) -> None:
+        """The segments numbered in `notable` get room, in that order, before the largest do."""
         self.whole, self.names, self.settings = snapshot, list(names), snapshot.models[0]
+        self.notable = list(notable)
         every, most = names_of(snapshot.models), len(style.COLORS)
         self.models = row_texts(pl.DataFrame({MODEL: every[:most]}))
         """The names of the models that have a colour, if the task takes several."""
@@ -114,12 +118,18 @@ class Segments:
         self.title = joined(slicing.names)
         every = slicing.snapshot.slice(slicing.names)
         sizes = pl.Series(every.states[0].n)
-        self.chosen = _is_among_largest(sizes, most).to_numpy()
+        largest, priority = _is_among_largest(sizes, most).to_numpy(), sizes.rank("max")
+        notable = slicing.notable[: -(-most // 2)]  # The largest keep half of the room.
+        priority = priority.scatter(notable, len(sizes) + 1) if notable else priority
+        self.chosen = _is_among_largest(priority, most).to_numpy()
         self.keys = every.keys.filter(self.chosen) if self.keyed else every.keys
         names = row_texts(self.keys) if self.keyed else [f"All {self.unit.plural}"]
         pairs = zip(names, sizes.filter(self.chosen), strict=True)
         self.shown = [Segment(number, name, n) for number, (name, n) in enumerate(pairs)]
         self.cut_note = largest_note(len(self.shown), len(sizes), "segments")
+        if (self.chosen != largest).any():
+            shown = f"{len(self.shown):,} of {len(sizes):,} segments"
+            self.cut_note = [f"Showing {shown}: those that stand out, then the largest."]
         self.notes = self.cut_note + slicing.notes
 
     def __iter__(self) -> Iterator[Segment]:

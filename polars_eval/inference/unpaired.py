@@ -101,10 +101,15 @@ def two_groups(first: Groups, second: Groups, bounded: bool) -> Array:
 
 def pearson_and_deviance(first: Groups, second: Groups, bounded: bool) -> Array:
     """The signed roots of the two statistics. They differ only for a bounded metric."""
+    value, size, _ = _effective_sizes(first.beside(second), bounded)
+    return signed_roots(value, size, bounded)
+
+
+def signed_roots(value: Array, size: Array, bounded: bool) -> Array:
+    """The same, from two values and their effective sizes, along the first axis."""
     from scipy.special import rel_entr
 
-    both = first.beside(second)
-    value, size, centre = _effective_sizes(both, bounded)
+    centre = ratio((size * value).sum(axis=0), size.sum(axis=0))
     pearson = deviance = (size * (value - centre) ** 2).sum(axis=0)
     if bounded:
         pearson = pearson / (centre * (1 - centre))
@@ -118,8 +123,13 @@ def pearson_and_deviance(first: Groups, second: Groups, bounded: bool) -> Array:
 
 def half_a_row(first: Groups, second: Groups) -> Array:
     """Yates's continuity correction for a bounded metric, in standard errors."""
-    both = first.beside(second)
-    _, size, centre = _effective_sizes(both, bounded=True)
+    value, size, _ = _effective_sizes(first.beside(second), bounded=True)
+    return yates(value, size)
+
+
+def yates(value: Array, size: Array) -> Array:
+    """The same, from two values and their effective sizes, along the first axis."""
+    centre = ratio((size * value).sum(axis=0), size.sum(axis=0))
     return np.asarray(
         np.nan_to_num(np.sqrt(ratio((1 / size).sum(axis=0), centre * (1 - centre))) / 2)
     )
