@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from polars_eval.inference.estimate import Z95
 from polars_eval.inference.intervals import estimate
 from polars_eval.inference.pooling import FEWEST_ROWS, Contrast, cautious_statistic, pools_of
 from polars_eval.inference.unpaired import Groups
@@ -34,7 +35,10 @@ def against_value(metric: Metric[Any], state: State, target: float) -> Contrast:
             excluding = middle
         else:
             holding = middle
-    tested = (rows >= FEWEST_ROWS) & np.isfinite(ends(1)).all()
+    low, high = ends(Z95)
+    if holding == WIDEST and high > low:  # This far out, only the rough size matters.
+        excluding = max(WIDEST, abs(value[0] - target) / (high - low) * 2 * Z95)
+    tested = (rows >= FEWEST_ROWS) & (high > low)
     statistic = np.where(tested, np.sign(value - target) * excluding, np.nan)
     return Contrast(np.full(1, target), value, np.full(1, np.inf), rows, statistic)
 
@@ -55,4 +59,6 @@ def calibration(bins: Groups, scores: Array, whole: Groups) -> tuple[Array, Cont
     statistic = cautious_statistic(np.stack([pools.mean, promised]), sizes, bounded=True)
     statistic = np.sign(pools.mean - promised) * statistic
     statistic = np.where(pools.rows >= FEWEST_ROWS, statistic, np.nan)
-    return chosen, Contrast(promised, pools.mean, np.full(len(chosen), np.inf), pools.rows, statistic)
+    return chosen, Contrast(
+        promised, pools.mean, np.full(len(chosen), np.inf), pools.rows, statistic
+    )

@@ -49,7 +49,9 @@ class Series:
         count = self.count
         if count < 2:
             return np.nan
-        cuts = np.append(np.arange(1, EVEN_STEPS) * count // EVEN_STEPS, count - np.array([1, 2, 4]))
+        cuts = np.append(
+            np.arange(1, EVEN_STEPS) * count // EVEN_STEPS, count - np.array([1, 2, 4])
+        )
         cuts = np.unique(cuts[cuts > 0])
         spells = [
             (start, start + length)

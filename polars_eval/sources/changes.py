@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -28,6 +29,15 @@ from polars_eval.state.columns import ROWS
 
 UNLABELLED = ["selection_rate", "mean_score"]
 """These join a task's default metrics, as they are known before the labels arrive."""
+
+
+class Part(NamedTuple):
+    """One model's rows of the result under one list of keys, before p-values are adjusted."""
+
+    names: list[str]
+    model: int
+    keys: pl.DataFrame
+    table: pl.DataFrame
 
 
 class Changes:
@@ -110,24 +120,26 @@ class Changes:
 
     def read(self, *others: Question) -> tuple[Snapshot, Snapshot]:
         """Read the reference, and then the current rows, which also answer the `others`."""
-        pairing, held = self.pairing, self.held
+        before, finer = self.read_reference(), self.pairing.time | self.held.current
+        after = self._read(self.current, self.pairing.keys.current, finer, 0, *others)
+        return before, after
 
-        def read(source: Source, keys: Keys, finer: Keys, *questions: Question) -> Snapshot:
-            sets = [[*names, *finer] for names, _ in pairing.sets]
-            return source.read(questions, keys | finer, sets)
-
+    def read_reference(self) -> Snapshot:
         with in_the_reference():
-            before = read(self.reference, pairing.keys.reference, held.reference, self.questions[1])
-            if message := before.broken_rule(self.questions[1]):
-                raise EvalError(message)
-            states = before.slice(pairing.sets[0][0]).states
+            before = self._read(self.reference, self.pairing.keys.reference, self.held.reference, 1)
+            states = before.slice(self.pairing.sets[0][0]).states
         if not states[0].sum(ROWS).any():
             raise EvalError("The reference has no rows. Check its filter, and its path.")
-        finer = pairing.time | held.current
-        after = read(self.current, pairing.keys.current, finer, self.questions[0], *others)
-        if message := after.broken_rule(self.questions[0]):
+        return before
+
+    def _read(
+        self, source: Source, keys: Keys, finer: Keys, side: int, *others: Question
+    ) -> Snapshot:
+        sets = [[*names, *finer] for names, _ in self.pairing.sets]
+        snapshot = source.read([self.questions[side], *others], keys | finer, sets)
+        if message := snapshot.broken_rule(self.questions[side]):
             raise EvalError(message)
-        return before, after
+        return snapshot
 
     @closing_files()
     def result(self) -> pl.DataFrame:
@@ -135,7 +147,11 @@ class Changes:
 
     def table(self, before: Snapshot, after: Snapshot) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The result's keys, and its other columns."""
-        keys, tables, models = [], [], names_of(self.current.models)
+        _, _, keys, tables = zip(*self.parts(before, after), strict=True)
+        return stacked(keys), changes.concluded(stacked(tables), self.level)
+
+    def parts(self, before: Snapshot, after: Snapshot) -> Iterator[Part]:
+        models = names_of(self.current.models)
         for names, is_overall in self.pairing.sets:
             for model, counterpart in enumerate(self._counterparts):
                 old = Side(before, counterpart, self.questions[1])
@@ -149,10 +165,9 @@ class Changes:
                 pair, metric = np.divmod(np.arange(pairs.size * count), count)
                 with np.errstate(all="ignore"):  # Undefined values are NaN until they become null.
                     by_metric = pl.concat(self._rows(old, new, names, pairs))
-                tables.append(by_metric[metric * pairs.size + pair])
                 own = with_model(models, model, pairs.keys) if models else pairs.keys
-                keys.append(own[pair] if own.width else own)
-        return stacked(keys), changes.concluded(stacked(tables), self.level)
+                table = by_metric[metric * pairs.size + pair]
+                yield Part(names, model, own[pair] if own.width else own, table)
 
     def _rows(self, old: Side, new: Side, names: list[str], pairs: Pairs) -> Iterator[pl.DataFrame]:
         """Each metric's rows, for one model under one list of keys."""
