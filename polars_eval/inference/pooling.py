@@ -138,7 +138,7 @@ def pools_of(parts: Groups, whole: Groups, bounded: bool) -> Pool:
     used = np.isfinite(parts.value) & (parts.rows > 0) & (parts.weight > 0)
     value, rows, weight = (np.where(used, v, 0.0) for v in (parts.value, parts.rows, parts.weight))
     weight = np.nan_to_num(ratio(weight, weight.sum()))
-    centre = weight @ value
+    centre = float(weight @ value)
     # A part with no interval, such as a single row or cluster, has its residual to go by.
     residual = ratio((value - centre) ** 2, np.asarray(centre * (1 - centre) if bounded else 1))
     own = _variance(parts, centre, bounded)

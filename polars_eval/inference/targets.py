@@ -48,7 +48,7 @@ def calibration(bins: Groups, scores: Array, whole: Groups) -> tuple[Array, Cont
 
     `bins` has each bin's rate, `scores` its mean score, and `whole` the rate of all the rows. The
     pools are all the bins, which shows a wrong level, and those on either side of each edge, which
-    show scores that are too extreme or too timid. The result has each pool's bins as a row of flags.
+    show scores that are too extreme or too timid. The result has a row of flags for each pool.
     """
     each, count = pools_of(bins, whole, bounded=True), len(scores)
     below = np.tri(count, dtype=bool)

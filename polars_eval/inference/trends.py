@@ -89,7 +89,7 @@ class Series:
 
     def _inside(self, starts: Array | list[int], ends: Array | list[int]) -> Array:
         place = np.arange(self.count)
-        return 1.0 * ((np.c_[starts] <= place) & (place < np.c_[ends]))
+        return np.asarray((np.c_[starts] <= place) & (place < np.c_[ends]), np.float64)
 
     def _between(self, before: Array, after: Array) -> Contrast:
         shares = np.zeros((2, len(before), len(self.parts.each.weight)))
