@@ -13,6 +13,7 @@ from polars_eval.kernel.curves import Choice, Curve, chosen_points, points_in
 from polars_eval.kernel.sorting import Block, SortInput, one_block, sorted_blocks
 from polars_eval.kernel.steps import RocSteps, Statistic, StepLayout
 from polars_eval.kernel.threads import in_threads
+from polars_eval.kernel.ties import collapsed, common_scores
 
 MOST_CACHED = 1 << 24
 """The order of more rows than this is not kept, as it takes about as much memory as they do."""
@@ -43,7 +44,21 @@ class Ranking:
     def _pieces(self, with_squares: bool) -> Iterator[Ranking]:
         """Rankings in memory, none empty, that follow one another and together make this one."""
         if len(self.rows.score):
-            yield self
+            yield self._with_ties_counted(with_squares)[0]
+
+    def _with_ties_counted(self, with_squares: bool) -> tuple[Ranking, Array | None]:
+        """An equal ranking with fewer rows, and a row here for each of its rows, if that pays."""
+        is_resampled = self.weight is not None and self.weight.ndim > 1
+        if is_resampled or self.cache.blocks or (common := common_scores(self.rows)) is None:
+            return self, None
+        squares = self.squares() if self.squares and with_squares else None
+        given = {"weight": self.weight, "count": self.count, "squares": squares, **self.amounts}
+        amounts = {name: values for name, values in given.items() if values is not None}
+        rows, count, sums, row = collapsed(self.rows, common, amounts)
+        fewer = Ranking(rows, sums.get("weight", count), sums.get("count", count))
+        fewer.amounts = {name: sums[name] for name in self.amounts}
+        fewer.squares = None if squares is None else lambda: sums["squares"]
+        return fewer, row
 
     def _blocks(self) -> Iterable[Block]:
         if len(self.rows.score) > MOST_CACHED:
@@ -96,7 +111,9 @@ class Ranking:
         return in_threads(lambda block: steps_of(StepLayout(block)), self._blocks())
 
     def _points(self) -> Iterator[tuple[Curve, Array | None]]:
-        return in_threads(self._points_in, self._blocks())
+        fewer, row = self._with_ties_counted(with_squares=False)
+        for points, weighted in in_threads(fewer._points_in, fewer._blocks()):
+            yield points if row is None else replace(points, row=row.take(points.row)), weighted
 
     def _points_in(self, block: Block) -> tuple[Curve, Array | None]:
         return points_in(block, self.weight, self.count, self.amounts)

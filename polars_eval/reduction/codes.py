@@ -26,9 +26,13 @@ def tally(codes: pl.Series, span: int) -> tuple[Array, Array]:
     """The codes that occur, and how often."""
     step = max(1 << 18, 4 * span)
     parts = [codes.slice(start, step).to_numpy() for start in range(0, len(codes), step)]
-    counts = sum(
-        in_threads(lambda part: np.bincount(part, minlength=span), parts), np.zeros(span, np.int64)
-    )
+
+    def count(part: Array) -> Array:
+        if span > 12:
+            return np.bincount(part, minlength=span)
+        return np.array([np.count_nonzero(part == code) for code in range(span)])  # It vectorises.
+
+    counts = sum(in_threads(count, parts), np.zeros(span, np.int64))
     found = np.flatnonzero(counts)
     return found, counts[found]
 

@@ -244,10 +244,17 @@ class _Slicing:
             return cells.grouped(rows, keys, table.measures, engine)
 
         tables = {name: grouped(table, rows) for name, table in plan.tables.items()}
-        if plan.anchored and self.keys and not moments.are_precise(tables[CELLS]):
-            # The batch's one anchor is too far from some segment's mean, so give each its own.
-            own = {name: plan.anchor(values, self.keys) for name, values in plan.anchored.items()}
-            tables[CELLS] = grouped(plan.cells, rows.with_columns(**own))
+        if plan.anchored and self.keys and (far := moments.imprecise(tables[CELLS])).height:
+            # The batch's one anchor is too far from these segments' means, so give each its own.
+            far, on = far.select(self.keys), self.keys
+            own = {name: plan.anchor(values, on) for name, values in plan.anchored.items()}
+            again = rows.join(far.lazy(), on, "semi", nulls_equal=True).collect(engine=engine)
+            tables[CELLS] = pl.concat(
+                [
+                    tables[CELLS].join(far, on, "anti", nulls_equal=True),
+                    grouped(plan.cells, again.lazy().with_columns(**own)),
+                ]
+            )
         return tables
 
     def _segments_of(self, table: pl.DataFrame) -> pl.DataFrame:

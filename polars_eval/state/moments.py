@@ -70,8 +70,8 @@ def align(cells: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     )
 
 
-def are_precise(cells: pl.DataFrame) -> bool:
-    """Whether centring the cells' sums of squares will cancel three digits at most."""
+def imprecise(cells: pl.DataFrame) -> pl.DataFrame:
+    """The cells in which centring a sum of squares would cancel more than three digits."""
     held, weight = columns.moments_in(cells), pl.col(columns.weight_column(cells))
     pairs = [
         (pl.col(columns.power_sum(letter)), pl.col(columns.power_sum(2 * letter)))
@@ -79,7 +79,7 @@ def are_precise(cells: pl.DataFrame) -> bool:
         if len(letter) == 1 and 2 * letter in held
     ]
     sound = (first / weight * first <= 0.999 * second for first, second in pairs)
-    return bool(cells.filter(weight > 0).select(pl.all_horizontal(sound).all()).item())
+    return cells.filter(weight > 0, ~pl.all_horizontal(sound))
 
 
 def measures_for(letters: str) -> set[columns.Measure]:
