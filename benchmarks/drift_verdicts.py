@@ -113,7 +113,7 @@ DESIGNS = {
     "normal": Design(normal),
     "normal, a reference of one week": Design(normal, reference_weeks=1),
     "normal, all of 50 rows": Design(normal, sizes=(50,) * 20, reference_weeks=40),
-    "normal, all of 330 rows": Design(normal, sizes=(330,) * 20, reference_weeks=20),
+    "normal, all of 600 rows": Design(normal, sizes=(600,) * 20, reference_weeks=20),
     "ties, nulls and infinities": Design(untidy),
     "a flag that is 1% true": Design(lambda random, z: {"x": ndtr(z) > 0.99}),
     "10 categories, falling by 0.4": Design(FALLING),

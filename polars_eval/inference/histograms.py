@@ -12,9 +12,11 @@ import numpy as np
 
 from polars_eval.kernel.arrays import Array, effective_size, ratio
 
-LARGE_COUNT = 30
+LARGE_COUNT = 50
 """Pearson's test is used where every expected count reaches this. The usual limit of 5 is too low
 for the far tail, where a table of many tests is decided."""
+MARGIN = 1.02
+"""At small counts, G's far tail is a little heavier than its mean and variance suggest."""
 TRUSTED_CLUSTERS = 100
 """With this many clusters, a side's own covariance counts as much as that of both sides."""
 
@@ -130,7 +132,7 @@ def _chi_squared(counts: Array, scales: Array) -> tuple[Array, Array]:
         mean, variance = moments[:, sparse].sum(axis=2)
         scale = np.maximum(variance / (2 * mean), 1)
         # Fixing the sides' totals takes one degree of freedom.
-        statistic[sparse], freedom[sparse] = deviance / scale, (mean - 1) / scale
+        statistic[sparse], freedom[sparse] = deviance / (MARGIN * scale), (mean - 1) / scale
     rounding = statistic < 1e-14 * both.sum(axis=1)
     return np.where(rounding, 0, statistic), np.maximum(freedom, 1)
 
@@ -199,8 +201,8 @@ def _pair_covariance(side: Histograms) -> Array:
     return np.asarray(by_cluster - _centred(of_rows, side.shares, rows))
 
 
-def _pair_covariances(first: Histograms, second: Histograms) -> tuple[Array, Array]:
-    """Two estimates of each side's `_pair_covariance`, and the degrees of freedom behind them.
+def _steadied(first: Histograms, second: Histograms, own: Array) -> tuple[Array, Array]:
+    """Two estimates that are steadier than each side's `own` `_pair_covariance`, and their freedom.
 
     Few clusters can look more alike, or less, than they are. So one estimate takes the covariance
     of a single pair from both sides together, which holds even if their clusters differ in size.
@@ -210,7 +212,6 @@ def _pair_covariances(first: Histograms, second: Histograms) -> tuple[Array, Arr
     total = np.stack([side.weight.sum(axis=1) for side in sides])
     squares = np.stack([side.squares.sum(axis=1) for side in sides])
     clusters = np.stack([_cluster_count(side) for side in sides])
-    own = np.stack([_pair_covariance(side) for side in sides])
     pairs = np.maximum(total**2 / clusters - squares, 0)
     # The nearer that a side's clusters are to single rows, the less they say of pairs, and the less
     # its effects are in doubt.
@@ -229,13 +230,17 @@ def _cluster_effects(first: Histograms, second: Histograms) -> tuple[Array, Arra
 
     Of the two estimates of the covariance, the more cautious one stands.
     """
-    covariances, freedom = _pair_covariances(first, second)
+    own = np.stack([_pair_covariance(first), _pair_covariance(second)])
+    covariances, freedom = _steadied(first, second, own)
     total = np.stack([_total(first.weight), _total(second.weight)])
     squares = np.stack([_total(first.squares), _total(second.squares)])
     shares = (first.weight + second.weight) / total.sum(axis=0)
     by_row = squares * (first.squares + second.squares) / squares.sum(axis=0)
     added = np.diagonal(covariances, axis1=-2, axis2=-1).max(axis=0).clip(min=0)
     effects = 1 + np.nan_to_num(ratio(added, by_row * (1 - shares).clip(min=0)))
+    # One large cluster can make up a rare bin, which only that side's own effect shows.
+    alone = np.stack([side.squares * (1 - side.shares) for side in (first, second)])
+    effects = np.fmax(effects, 1 + ratio(np.diagonal(own, axis1=-2, axis2=-1), alone))
 
     # From here on, these are covariances of the difference between the sides' shares.
     of_rows = (by_row / total**2).sum(axis=0)[:, :, None] * np.eye(shares.shape[1])

@@ -35,7 +35,7 @@ def generate(rows, seed, shift=0.0):
     )
 
 
-BEFORE, NOW = generate(6000, 0).drop("week"), generate(5000, 1, 0.1)
+BEFORE, NOW = generate(9000, 0).drop("week"), generate(8000, 1, 0.1)
 
 
 def direct_psi(before, now):
