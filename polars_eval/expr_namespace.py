@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
     from polars_eval.inputs.arguments import Column
     from polars_eval.inputs.labels import Label
-    from polars_eval.inputs.models import ModelScores, ModelThreshold, Predictions
+    from polars_eval.inputs.models import ModelQuantiles, ModelScores, ModelThreshold, Predictions
     from polars_eval.inputs.spec import Empty, ZeroDivision
     from polars_eval.tasks.expressions import BinaryExpr, MulticlassExpr, TaskExpr
 
@@ -103,8 +103,9 @@ class EvalExpr:
 
     def regression(
         self,
-        predicted: Predictions,
+        predicted: Predictions | None = None,
         *,
+        quantiles: ModelQuantiles | None = None,
         weight: Column | None = None,
         count: Column | None = None,
         cluster: Column | None = None,
@@ -122,7 +123,13 @@ class EvalExpr:
 
         return TaskExpr(
             *REGRESSION.specs(
-                None, self._actual, predicted=predicted, weight=weight, count=count, cluster=cluster
+                None,
+                self._actual,
+                predicted=predicted,
+                quantiles=quantiles,
+                weight=weight,
+                count=count,
+                cluster=cluster,
             )
         )
 

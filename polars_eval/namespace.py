@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from polars_eval.inputs.arguments import Column
     from polars_eval.inputs.labels import Label
-    from polars_eval.inputs.models import ModelScores, ModelThreshold, Predictions
+    from polars_eval.inputs.models import ModelQuantiles, ModelScores, ModelThreshold, Predictions
     from polars_eval.inputs.segments import By, Each
     from polars_eval.inputs.spec import Empty, ZeroDivision
     from polars_eval.tasks.frames import BinaryTask, MulticlassTask, RegressionTask, RetrievalTask
@@ -188,38 +188,55 @@ class Eval(Generic[Frame]):
     def regression(
         self,
         actual: Column,
-        predicted: Predictions,
+        predicted: Predictions | None = None,
         *,
+        quantiles: ModelQuantiles | None = None,
         weight: Column | None = None,
         count: Column | None = None,
         cluster: Column | None = None,
     ) -> RegressionTask[Frame]:
         """Name a task with a numeric target.
 
-        `weight`, `count`, `cluster` and several models in `predicted` are as in `binary`.
+        Parameters
+        ----------
+        actual
+            The true values.
+        predicted
+            The point prediction, or those of several models as in `binary`. By default, the
+            quantile at 0.5.
+        quantiles
+            For quantile forecasts and prediction intervals, a mapping of level to column, such as
+            {0.1: "q10", 0.9: "q90"}. For several models, a mapping of name to such a mapping.
+        weight, count, cluster
+            As in `binary`.
 
         Examples
         --------
-        >>> log = pl.DataFrame({"y": [1.0, 2.0, 3.0], "p": [1.5, 2.0, 2.0]})
-        >>> log.eval.regression("y", "p").metrics("mae", "r2")
-        shape: (1, 4)
-        ┌─────┬───────────┬─────┬───────┐
-        │ n   ┆ n_missing ┆ mae ┆ r2    │
-        │ --- ┆ ---       ┆ --- ┆ ---   │
-        │ i64 ┆ i64       ┆ f64 ┆ f64   │
-        ╞═════╪═══════════╪═════╪═══════╡
-        │ 3   ┆ 0         ┆ 0.5 ┆ 0.375 │
-        └─────┴───────────┴─────┴───────┘
+        >>> log = pl.DataFrame({"y": [1.0, 2.0, 3.0], "p": [1.5, 2.0, 2.0], "lo": 1, "hi": 2})
+        >>> task = log.eval.regression("y", "p", quantiles={0.1: "lo", 0.9: "hi"})
+        >>> task.metrics("mae", "r2", "coverage_0.8")
+        shape: (1, 5)
+        ┌─────┬───────────┬─────┬───────┬──────────────┐
+        │ n   ┆ n_missing ┆ mae ┆ r2    ┆ coverage_0.8 │
+        │ --- ┆ ---       ┆ --- ┆ ---   ┆ ---          │
+        │ i64 ┆ i64       ┆ f64 ┆ f64   ┆ f64          │
+        ╞═════╪═══════════╪═════╪═══════╪══════════════╡
+        │ 3   ┆ 0         ┆ 0.5 ┆ 0.375 ┆ 0.666667     │
+        └─────┴───────────┴─────┴───────┴──────────────┘
         """
         from polars_eval.kinds import REGRESSION
         from polars_eval.tasks.frames import RegressionTask
 
-        return RegressionTask(
+        named = REGRESSION.specs(
             self._data,
-            *REGRESSION.specs(
-                self._data, actual, predicted=predicted, weight=weight, count=count, cluster=cluster
-            ),
+            actual,
+            predicted=predicted,
+            quantiles=quantiles,
+            weight=weight,
+            count=count,
+            cluster=cluster,
         )
+        return RegressionTask(self._data, *named)
 
     def retrieval(
         self,

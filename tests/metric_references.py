@@ -181,6 +181,7 @@ def regression(log, w):
     }
     return {name: metric(y, p, sample_weight=w) for name, metric in by_scikit_learn.items()} | {
         "bias": np.average(p - y, weights=w),
+        "relative_bias": w @ (p - y) / (w @ abs(y)),
         "max_error": sk.max_error(y, p),
         "smape": np.average(2 * abs(p - y) / (abs(p) + abs(y)), weights=w),
         "wape": w @ abs(p - y) / (w @ abs(y)),

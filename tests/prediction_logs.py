@@ -24,6 +24,14 @@ def arguments_of(kind):
 
 
 CLASSES = arguments_of("multiclass")["classes"]
+OF_QUANTILES = [
+    "quantile_loss",
+    "coverage_0.8",
+    "width_0.8",
+    "interval_score_0.8",
+    "below_0.9",
+    "crossing_rate",
+]
 TABLES = [
     ("binary", "confusion_matrix", {}),
     ("binary", "threshold_sweep", {}),
@@ -45,7 +53,9 @@ TABLES = [
 
 
 def metric_names(kind):
-    return [entry.example.name for entry in ALL_KINDS[kind].catalogue.values()]
+    """The catalogue, less the metrics that read quantiles, which the kind's example has none of."""
+    names = (entry.example.name for entry in ALL_KINDS[kind].catalogue.values())
+    return [name for name in names if name not in OF_QUANTILES]
 
 
 def make_log(kind, seed=0, rows=240, segments=3):

@@ -24,6 +24,9 @@ estimate = random.gamma(9, 4, 200_000)
 trips = pl.DataFrame({"eta": estimate, "minutes": estimate * random.lognormal(0, 0.15, 200_000)})
 delivery = pe.Eval(trips).regression("minutes", "eta").plot
 
+demand = runpy.run_path(str(HERE.parents[1] / "examples" / "forecasts.py"))
+forecast = pe.Eval(demand["demand_log"]()).regression("sold", quantiles=demand["OLD"]).plot
+
 recall = churn.metric("recall", "region")
 recall.title.subtitle = "Bars are 95% intervals. Dashed is all the data."
 
@@ -35,6 +38,7 @@ PICTURES = {
     ],
     "scores": [churn.pr("region"), churn.calibration("region"), churn.threshold_sweep()],
     "regression": [delivery.predicted_vs_actual(), delivery.residuals()],
+    "forecasts": [forecast.quantiles("store")],
     "trend": [churn.metric("roc_auc", pl.col("ts").dt.truncate("1w").alias("week"))],
 }
 

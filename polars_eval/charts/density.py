@@ -17,6 +17,7 @@ from polars_eval.charts.drawing import Drawing
 from polars_eval.charts.segments import SEGMENT, Segments, Slicing
 from polars_eval.charts.style import Chart, tips
 from polars_eval.charts.wording import number_text, share_text
+from polars_eval.inputs.quantiles import MEDIAN, role_of
 from polars_eval.questions.metrics import metrics
 from polars_eval.questions.question import Answer, SegmentQuestion
 from polars_eval.sources.source import Source
@@ -60,7 +61,8 @@ def residuals(source: Source) -> Drawing:
 
 def _predicted(source: Source) -> str:
     settings = source.settings
-    return f"Predicted ({settings.names['predicted']})" if settings.model is None else "Predicted"
+    name = settings.names["predicted" if "predicted" in settings.names else role_of(MEDIAN)]
+    return f"Predicted ({name})" if settings.model is None else "Predicted"
 
 
 def _drawing(source: Source, what: str, labels: dict[str, str], axes: Axes) -> Drawing:

@@ -14,6 +14,7 @@ from polars_eval.charts import (
     density,
     estimates,
     leaderboard,
+    quantiles,
     sweep,
 )
 from polars_eval.charts.drawing import Drawing
@@ -21,7 +22,9 @@ from polars_eval.charts.style import Chart
 from polars_eval.errors import EvalError
 from polars_eval.inference.intervals import CI
 from polars_eval.inputs.arguments import Column
+from polars_eval.inputs.quantiles import EXAMPLE
 from polars_eval.inputs.segments import By
+from polars_eval.inputs.spec import Settings
 from polars_eval.inputs.thresholds import Thresholds
 from polars_eval.kinds import KINDS
 from polars_eval.questions.bins import Strategy
@@ -40,9 +43,20 @@ CHARTS: dict[str, Callable[..., Drawing]] = OF_SCORES | {
     "confusion_matrix": confusion.confusion_matrix,
     "predicted_vs_actual": density.predicted_vs_actual,
     "residuals": density.residuals,
+    "quantiles": quantiles.quantiles,
     "at_k": cutoffs.at_k,
 }
 """What a kind's `charts` can name. Each takes the source, and then options that have defaults."""
+
+
+def require_columns(name: str, settings: Settings) -> None:
+    """Raise if a task lacks the columns that one of its kind's charts draws."""
+    if name in OF_SCORES:
+        settings.require_scores(f"plot.{name}")
+    elif name in ("predicted_vs_actual", "residuals"):
+        settings.require_point_prediction(f"plot.{name}")
+    elif name == "quantiles" and not settings.levels:
+        raise EvalError(f"plot.quantiles needs a column for each level, as in {EXAMPLE}.")
 
 
 class Plots:
@@ -71,8 +85,7 @@ class Plots:
                 f"plot.{name} is for {suited} tasks, and this one is {settings.kind}. "
                 "plot.metric(name, by=...) suits every task."
             )
-        if name in OF_SCORES:
-            settings.require_scores(f"plot.{name}")
+        require_columns(name, settings)
         return CHARTS[name](source, *options).read(source, source.keys(by))
 
     def confusion_matrix(self, by: By = None) -> Chart:
@@ -159,6 +172,17 @@ class Plots:
         >>> chart = log.eval.regression("y", "p").plot.predicted_vs_actual()
         """
         return self._draw("predicted_vs_actual", by)
+
+    def quantiles(self, by: By = None, *, ci: CI | None = 0.95) -> Chart:
+        """The share of actual values at or below each forecast quantile, against its level.
+
+        Examples
+        --------
+        >>> log = pl.DataFrame({"y": [1.0, 2.0, 3.0], "lo": 1.5, "hi": 3.5})
+        >>> log.eval.regression("y", quantiles={0.1: "lo", 0.9: "hi"}).plot.quantiles().title.text
+        'Quantile calibration'
+        """
+        return self._draw("quantiles", by, ci)
 
     def at_k(
         self,

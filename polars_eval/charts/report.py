@@ -79,8 +79,10 @@ def _facts(settings: Settings) -> dict[str, str]:
     """The task as the user named it, with the threshold even where that is the default."""
     names = settings.names
     facts = {role: name for role, name in names.items() if argument_of(role) == role}
-    if scores := [name for role, name in names.items() if role not in facts]:
+    if scores := settings.arguments.get("scores"):
         facts["scores"] = ", ".join(scores)
+    if levels := settings.arguments.get("quantiles"):
+        facts["quantiles"] = ", ".join(f"{name} at {level}" for level, name in levels.items())
     if settings.positive is not None:
         facts["positive class"] = wording.value_text(settings.positive)
     if "score" in settings.score_roles:

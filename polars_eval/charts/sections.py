@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from polars_eval.charts.drawing import Drawing
 from polars_eval.charts.estimates import Estimate
 from polars_eval.charts.periods import Periods
-from polars_eval.charts.plots import CHARTS, OF_SCORES
+from polars_eval.charts.plots import CHARTS, require_columns
 from polars_eval.charts.segments import Slicing, largest_classes
 from polars_eval.charts.style import Chart
 from polars_eval.charts.wording import value_text
+from polars_eval.errors import EvalError
 from polars_eval.kinds import KINDS
 from polars_eval.metrics.metric import Metric
 from polars_eval.questions.metrics import metrics, one_vs_all
@@ -64,11 +66,11 @@ class Contents:
             if m.name in kind.headlines
         ]
         self._periods, self._unit = periods, kind.unit
-        self._drawings: dict[str, Drawing] = {
-            name: CHARTS[name](source)
-            for name in kind.charts
-            if settings.has_scores or name not in OF_SCORES
-        }
+        self._drawings: dict[str, Drawing] = {}
+        for name in kind.charts:
+            with suppress(EvalError):  # The task lacks this chart's columns.
+                require_columns(name, settings)
+                self._drawings[name] = CHARTS[name](source)
         if settings.score_classes:  # A panel for every class would fill the page.
             self._drawings.pop("threshold_sweep", None)
         # The table by class and the headline charts need nothing that the defaults don't.

@@ -17,6 +17,7 @@ from polars_eval.kernel.arrays import Array, effective_size, fold_runs, ratio
 from polars_eval.kernel.threads import interruptible
 from polars_eval.metrics.metric import AverageOfRanks, Metric, OfClasses, OfRanks, Ordinal, Share
 from polars_eval.state import columns
+from polars_eval.state.base import State
 from polars_eval.state.columns import ACTUAL, PREDICTED, SQUARED_WEIGHT
 from polars_eval.state.multiclass import MulticlassState, OneVsAll
 
@@ -32,7 +33,7 @@ def _margins(classes: OneVsAll) -> Array:
     return np.stack([classes.tp, classes.fn, classes.fp]).astype(np.float64)
 
 
-def _typical_weight(state: MulticlassState) -> Array:
+def _typical_weight(state: State) -> Array:
     return ratio(state.weighed_by(SQUARED_WEIGHT).total, state.total)
 
 

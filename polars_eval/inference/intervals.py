@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from polars_eval.errors import EvalError
-from polars_eval.inference import bootstrap, bounded, budgets, classes, counts, ranks, sums
+from polars_eval.inference import bootstrap, bounded, budgets, classes, counts, ranks, ratios, sums
 from polars_eval.inference.bootstrap import Bootstrap
 from polars_eval.inference.estimate import (
     Estimate,
@@ -38,6 +38,7 @@ from polars_eval.metrics.metric import (
     OfRanks,
     Ordinal,
     Share,
+    SignedRatio,
 )
 from polars_eval.state.base import State
 from polars_eval.state.needs import Needs
@@ -103,6 +104,8 @@ class Confidence:
                 )
             case LossRatio() as form:
                 needs |= form.needs | sums.needs_for(form.loss, self.weighted, skewed=True)
+            case SignedRatio() as form:
+                needs |= ratios.needs_for(form, self.weighted, influences)
             case OfRanks() as form:
                 statistics = ranks.statistics_for(form, self.weighted)
                 needs |= Needs(statistics=statistics, rows=form.slopes is not None)
@@ -191,6 +194,8 @@ def estimate(metric: Metric[Any], state: Any) -> Estimate:
             return sums.of_mean(metric, form, state)
         case LossRatio() as form:
             return sums.of_ratio(metric, form, state)
+        case SignedRatio() as form:
+            return ratios.estimate(metric, form, state)
         case Median():
             return sums.of_median(metric, state)
     raise AssertionError(f"{metric.name} has no closed form.")

@@ -21,6 +21,7 @@ from polars_eval.metrics.metric import (
     Metric,
     OfRanks,
     Share,
+    SignedRatio,
     linked,
 )
 from polars_eval.state.binary import BinaryState
@@ -92,7 +93,7 @@ def test(old: Estimate, new: Estimate, apart: int, alike: Array, z: float) -> Te
         found = _delong(old, new, difference, size, z)
     else:
         found = _from_influences(old, new, apart, difference, size, z)
-        if not isinstance(form, Mean | LossRatio | Median):
+        if not isinstance(form, Mean | LossRatio | SignedRatio | Median):
             found = found.more_cautious(_from_intervals(old, new, difference, z))
     ends = found.ends * _link_slope(old, new, found.ends[1] - found.ends[0])
     return Test(np.stack([ends.min(axis=0), ends.max(axis=0)]), found.p_value)

@@ -10,6 +10,7 @@ import polars as pl
 from polars_eval.errors import EvalError, listing
 from polars_eval.inputs import arguments
 from polars_eval.inputs.arguments import Column
+from polars_eval.inputs.quantiles import Quantiles
 from polars_eval.inputs.scores import as_columns
 from polars_eval.inputs.segments import By, with_keys
 from polars_eval.inputs.spec import ClassScores, Settings, Spec
@@ -18,6 +19,7 @@ from polars_eval.inputs.thresholds import Threshold
 Predictions: TypeAlias = Column | Sequence[Column] | Mapping[str, Column]
 """One model's column, or those of several: a list, a selector, or a mapping from their names."""
 ModelScores: TypeAlias = ClassScores | Mapping[str, ClassScores]
+ModelQuantiles: TypeAlias = Quantiles | Mapping[str, Quantiles]
 ModelThreshold: TypeAlias = Threshold | Mapping[str, Threshold]
 Data: TypeAlias = pl.DataFrame | pl.LazyFrame | None
 """The frame that a task is on. An expression has none."""
@@ -48,7 +50,19 @@ def specs_of(roles: Callable[..., Spec], data: Data, actual: Column, **given: An
         return [spec(None, predictions)]
     if isinstance(thresholds := given.get("threshold"), Mapping):
         _require_same_models("threshold", list(map(str, thresholds)), list(models))
-    return [spec(name, own) for name, own in models.items()]
+    specs = [spec(name, own) for name, own in models.items()]
+    require_same_levels([each.settings for each in specs])
+    return specs
+
+
+def require_same_levels(models: Sequence[Settings]) -> None:
+    """A mean over quantiles compares two forecasts only if it is over the same ones."""
+    for other in models:
+        if other.levels != models[0].levels:
+            raise EvalError(
+                f"One model's quantiles are at {listing(models[0].levels, 20)}, and another's at "
+                f"{listing(other.levels, 20)}. Name the same levels for both."
+            )
 
 
 def _models(predictions: dict[str, Any], data: Data) -> dict[str, dict[str, Any]] | None:

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 import polars as pl
 
 from polars_eval.errors import EvalError, listing
-from polars_eval.inputs import arguments
+from polars_eval.inputs import arguments, quantiles
 from polars_eval.inputs.arguments import Column
 from polars_eval.inputs.labels import Label
 from polars_eval.inputs.thresholds import Cutoffs, Threshold
@@ -27,6 +27,8 @@ def score_role(index: int) -> str:
 
 def argument_of(role: str) -> str:
     """The argument in which the user passed the column of this role."""
+    if role.startswith(quantiles.ROLE):
+        return "quantiles"
     return "scores" if role.startswith("score ") else role
 
 
@@ -74,6 +76,23 @@ class Settings:
         roles = self.names if self.has_scores else ()
         return [role for role in roles if argument_of(role) in ("score", "scores")]
 
+    @property
+    def levels(self) -> list[float]:
+        """The levels of a regression's quantile columns, ascending."""
+        roles = (role for role in self.names if argument_of(role) == "quantiles")
+        return sorted(float(role.removeprefix(quantiles.ROLE)) for role in roles)
+
+    @property
+    def has_point_prediction(self) -> bool:
+        return "predicted" in self.names or quantiles.MEDIAN in self.levels
+
+    def require_point_prediction(self, what: str) -> None:
+        if not self.has_point_prediction:
+            raise EvalError(
+                f"{what} needs a point prediction, and this model has only quantiles. "
+                "Pass predicted=, or add the level 0.5 to quantiles=."
+            )
+
     def require_scores(self, what: str) -> None:
         if not self.has_scores:
             raise EvalError(
@@ -85,8 +104,10 @@ class Settings:
     def arguments(self) -> dict[str, Any]:
         """The columns and the settings that were given, by the name of their argument."""
         given: dict[str, Any] = {r: name for r, name in self.names.items() if argument_of(r) == r}
-        if columns := [name for role, name in self.names.items() if role not in given]:
+        if columns := [name for role, name in self.names.items() if argument_of(role) == "scores"]:
             given["scores"] = columns
+        if self.levels:
+            given["quantiles"] = {q: self.names[quantiles.role_of(q)] for q in self.levels}
         plain = {"positive": self.positive, "threshold": self.threshold, "classes": self.classes}
         plain["empty"] = None if self.empty == "skip" else self.empty
         return given | {name: value for name, value in plain.items() if value is not None}

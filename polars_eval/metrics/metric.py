@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
@@ -12,6 +12,7 @@ from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 import polars as pl
 
 from polars_eval.errors import EvalError
+from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array, as_series, ratio
 from polars_eval.kernel.ranking import SortedRows
 from polars_eval.state.counts import Counts, RankedCounts
@@ -153,6 +154,16 @@ class LossRatio(Generic[Read]):
 
 
 @dataclass(frozen=True)
+class SignedRatio:
+    """The sum of a value that may have either sign, over the sum of one that is never negative."""
+
+    top: Loss[Any]
+    bottom: Loss[Any]
+    product: Loss[Any]
+    """The two multiplied, for their covariance."""
+
+
+@dataclass(frozen=True)
 class Median:
     """The median absolute error."""
 
@@ -172,6 +183,7 @@ Form: TypeAlias = (
     | AverageOfRanks
     | Mean
     | LossRatio[Any]
+    | SignedRatio
     | Median
     | NoInterval
     | None
@@ -195,6 +207,8 @@ class Metric(Generic[Read]):
     """A bound on the error of the value that a summary's score bins give."""
     is_total: bool = False
     """Whether it grows with the number of rows, as `tp` does."""
+    for_task: Callable[[Settings], Metric[Read]] | None = None
+    """Gives the metric as a task's own columns answer it, or raises if the task lacks one."""
     label_free: bool = False
     """Whether it rests on every row that has a prediction; see `needing_no_label`."""
     among: Callable[[Any], Any] | None = None
@@ -244,7 +258,7 @@ class Family(Generic[Read]):
     domain: str
     allows: Callable[[float], bool]
     build: Callable[[str, float], Metric[Read]]
-    stored: tuple[float, ...] = ()
+    stored: Callable[[Settings], Iterable[float]] = lambda _: ()
     """The numbers whose metrics a summary keeps without being asked."""
 
     def member(self, number: float) -> Metric[Read]:

@@ -244,6 +244,6 @@ OF_THE_MATRIX: list[Entry[MulticlassState]] = [
         "a whole number from 1",
         lambda k: k >= 1 and k == int(k),
         _top_k,
-        stored=(1, 2, 3, 4, 5),
+        stored=lambda _: (1, 2, 3, 4, 5),
     ),
 ]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
+from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array, ratio
 from polars_eval.metrics.counts import correlation
 from polars_eval.metrics.metric import (
@@ -19,6 +21,7 @@ from polars_eval.metrics.metric import (
     Median,
     Metric,
     NoInterval,
+    SignedRatio,
     mean,
     mean_loss,
 )
@@ -65,14 +68,6 @@ def _huber(name: str, delta: float) -> Metric[RegressionState]:
 
     meaning = "Mean Huber loss: half the squared error up to delta, linear beyond."
     return mean_loss(name, meaning, Loss(f"huber_{delta}", loss))
-
-
-def _pinball(name: str, quantile: float) -> Metric[RegressionState]:
-    def loss(rows: RegressionRows) -> pl.Expr:
-        return rows.error * pl.when(rows.error > 0).then(1 - quantile).otherwise(-quantile)
-
-    meaning = "Mean pinball loss of a prediction of that quantile."
-    return mean_loss(name, meaning, Loss(f"pinball_{quantile}", loss))
 
 
 def _tweedie(name: str, power: float) -> Metric[RegressionState]:
@@ -170,7 +165,22 @@ def _odds_against(r: Array) -> Array:
     return np.asarray(2 / (1 + r) - 1)
 
 
-OF_ERRORS: list[Entry[RegressionState]] = [
+def _of_a_point(entry: Entry[RegressionState]) -> Entry[RegressionState]:
+    """The same metric or family, which a task of quantiles alone refuses."""
+    if isinstance(entry, Family):
+        return replace(
+            entry, build=lambda name, number: _of_a_point(entry.build(name, number)).example
+        )
+
+    def for_task(settings: Settings) -> Metric[RegressionState]:
+        settings.require_point_prediction(repr(entry.name))
+        return checked
+
+    checked = replace(entry, for_task=for_task)
+    return checked
+
+
+_OF_ERRORS: list[Entry[RegressionState]] = [
     mean_loss("mse", "Mean squared error.", SQUARED),
     mean_loss("rmse", "Root of the mean squared error.", SQUARED, link=np.sqrt),
     mean_loss("mae", "Mean absolute error.", ABSOLUTE),
@@ -191,6 +201,19 @@ OF_ERRORS: list[Entry[RegressionState]] = [
         ),
     ),
     mean_loss("bias", "Mean of predicted minus actual.", ERROR, direction=None, range=ANY),
+    Metric(
+        "relative_bias",
+        "Total of predicted minus actual, over the total absolute target.",
+        lambda s: ratio(s.loss(ERROR), s.loss(TARGET)),
+        Needs(losses=(ERROR, TARGET)),
+        None,
+        ANY,
+        SignedRatio(
+            ERROR,
+            TARGET,
+            RegressionLoss("signed error by target", lambda rows: rows.error * rows.actual.abs()),
+        ),
+    ),
     Metric(
         "max_error",
         "Largest absolute error.",
@@ -278,6 +301,6 @@ OF_ERRORS: list[Entry[RegressionState]] = [
         ),
     ),
     Family("huber_<delta>", 1, "above 0", lambda delta: delta > 0, _huber),
-    Family("pinball_<quantile>", 0.9, "from 0 to 1", lambda quantile: 0 <= quantile <= 1, _pinball),
     Family("tweedie_<power>", 1.5, "at most 0, or at least 1", lambda p: not 0 < p < 1, _tweedie),
 ]
+OF_ERRORS = [_of_a_point(entry) for entry in _OF_ERRORS]

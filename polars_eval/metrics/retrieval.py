@@ -78,7 +78,9 @@ def _at_k(stem: str, meaning: str, value: AtK) -> Family[RetrievalState]:
         return replace(_metric(stem, meaning, value, k), name=name)
 
     domain = "a whole number from 1 up"
-    return Family(f"{stem}_<k>", 10, domain, lambda k: k >= 1 and k % 1 == 0, build, CUTOFFS)
+    return Family(
+        f"{stem}_<k>", 10, domain, lambda k: k >= 1 and k % 1 == 0, build, lambda _: CUTOFFS
+    )
 
 
 OF_LISTS: list[Entry[RetrievalState]] = [

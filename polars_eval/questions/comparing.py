@@ -29,7 +29,11 @@ class Comparison(SegmentQuestion):
         self, baseline: Settings, challenger: Settings, asked: Iterable[Asked], ci: CI
     ) -> None:
         default = [name for name in KINDS[baseline.kind].defaults(baseline) if name != "prevalence"]
-        metrics = request.resolve(baseline, asked, default)
+        # A challenger may lack the task's quantiles, or its point prediction.
+        shared = [name for name in default if name in KINDS[baseline.kind].defaults(challenger)]
+        metrics = request.resolve(
+            baseline, asked, (shared if baseline.levels else default) or default
+        )
         self.confidence, needs = Confidence.of(ci, baseline), request.needs_of(metrics)
         for metric in metrics:
             if metric.needs_scores and not challenger.has_scores:
@@ -37,6 +41,9 @@ class Comparison(SegmentQuestion):
                     f"{metric.name!r} needs scores, and the challenger is one column of labels. "
                     "Pass its score columns as a list or a mapping."
                 )
+            for part in metric.named:
+                if part.for_task is not None:
+                    part.for_task(challenger)
             needs |= paired.needs_for(metric, self.confidence)
         super().__init__("compare", needs, self._answer, metrics)
 

@@ -34,7 +34,7 @@ def resolve(
         metric = (extra or listed.unit.counts).get(name) or catalogue.look_up(listed, name)
         if metric.needs_scores:
             settings.require_scores(repr(name))
-        return metric
+        return metric if metric.for_task is None else metric.for_task(settings)
 
     metrics: dict[str, Metric[Any]] = {}
     given: dict[str, str | pl.Expr] = {}
@@ -55,6 +55,16 @@ def resolve(
             raise name_clash(metric.name)
         metrics[metric.name] = metric
     return list(metrics.values())
+
+
+def can_answer(settings: Settings, metric: Metric[Any]) -> bool:
+    """Whether a task has the columns that a metric reads."""
+    try:
+        if metric.for_task is not None:
+            metric.for_task(settings)
+    except EvalError:
+        return False
+    return settings.has_scores or not metric.needs_scores
 
 
 def name_clash(name: str) -> EvalError:

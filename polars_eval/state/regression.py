@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Self
+
 import numpy as np
 
+from polars_eval.inputs.models import require_same_levels
 from polars_eval.kernel.arrays import Array, ratio, sum_by
 from polars_eval.kernel.quantiles import from_the_top
 from polars_eval.kernel.spill import mapped
@@ -12,6 +15,8 @@ from polars_eval.state.base import State
 
 ERROR_SIZE = "absolute error"
 """The kept column by which a regression's rows are ranked."""
+OF_ALL_LEVELS = "mean pinball", "crossed"
+"""The losses whose meaning depends on which quantiles a task has."""
 
 
 class RegressionState(State):
@@ -20,6 +25,10 @@ class RegressionState(State):
     The letters of its moments are `a` for the actual value, `p` for the predicted one, `e` for the
     error and `q` for its square.
     """
+
+    def require_same_labels(self, reference: Self) -> None:
+        if any(loss.name in OF_ALL_LEVELS for loss in self.needs.losses):
+            require_same_levels([self.settings, reference.settings])
 
     def _power_sum(self, letters: str) -> Array:
         return self.sum(columns.power_sum(letters)) if letters else self.total

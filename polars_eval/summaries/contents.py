@@ -92,9 +92,11 @@ class Contents:
         names = sorted({part.name for metric in asked for part in metric.named})
         usual: list[Metric[Any]] = []
         for entry in KINDS[settings.kind].metrics:
-            usual += [entry] if isinstance(entry, Metric) else map(entry.member, entry.stored)
+            usual += (
+                [entry] if isinstance(entry, Metric) else map(entry.member, entry.stored(settings))
+            )
+        names += [metric.name for metric in usual if request.can_answer(settings, metric)]
         metrics = request.resolve(settings, names, ())
-        metrics += [metric for metric in usual if settings.has_scores or not metric.needs_scores]
         metrics = [metric for metric in metrics if not metric.needs.ranking]
         needs = request.needs_of(metrics) | confidence.needs(metrics)
         if settings.score_classes is not None:

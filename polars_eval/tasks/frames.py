@@ -70,7 +70,9 @@ class Task(SourceVerbs[Frame], Generic[Frame, OwnSummary]):
     ) -> Frame:
         """Test a second model against this one, on the rows that are complete for both.
 
-        `challenger` stands in for `score`, `predicted` or `scores`, and `threshold` is its own.
+        `challenger` stands in for `score`, `predicted`, `scores` or `quantiles`, and `threshold` is
+        its own.
+
         There is a row for each segment and metric. `verdict` is "better" or "worse" where the
         p-value, adjusted over the segments by Holm's method, is below 1 - `ci`; else "unclear".
         It is null for a metric that has no direction or no test.

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from prediction_logs import metric_names
 from scipy import stats
 from scipy.special import expit, softmax
 from sklearn import metrics as sk
@@ -172,7 +173,7 @@ def task(kind, log, **options):
 
 
 def every(kind):
-    return {m.name: m for m in (entry.example for entry in ALL_KINDS[kind].metrics)}
+    return {name: ALL_KINDS[kind].find(name) for name in metric_names(kind)}
 
 
 def test_bias_gets_the_t_interval():

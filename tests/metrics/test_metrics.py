@@ -5,7 +5,15 @@ import numpy as np
 import polars as pl
 import pytest
 from metric_references import REFERENCES, SCIKIT_LEARN, nulled, weights_of
-from prediction_logs import CLASSES, EVERY_KIND, KINDS, make_log, metric_names, task_of
+from prediction_logs import (
+    CLASSES,
+    EVERY_KIND,
+    KINDS,
+    OF_QUANTILES,
+    make_log,
+    metric_names,
+    task_of,
+)
 
 import polars_eval as pe
 
@@ -171,7 +179,7 @@ def test_multiclass_brier_sums_over_two_classes_too(on):
 def test_list_metrics_describes_the_catalogue():
     listed = pe.list_metrics()
     assert listed.columns == ["name", "task", "direction", "needs_scores", "meaning"]
-    assert listed.height == sum(len(metric_names(kind)) for kind in EVERY_KIND)
+    assert listed.height == sum(len(metric_names(kind)) for kind in EVERY_KIND) + len(OF_QUANTILES)
     assert listed["meaning"].str.len_chars().min() > 0
     binary = {row[0]: row[2:4] for row in listed.filter(task="binary").rows()}
     assert binary["recall"] == ("higher", False)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from prediction_logs import metric_names
 from scipy import stats
 from scipy.special import expit, softmax
 from statsmodels.stats.contingency_tables import mcnemar
@@ -48,10 +49,6 @@ def task(kind, log, model="old", **options):
     if kind == "multiclass":
         return log.eval.multiclass("y", scores=model, classes=[0, 1, 2], **options)
     return log.eval.regression("y", model, **options)
-
-
-def every(kind):
-    return [entry.example.name for entry in ALL_KINDS[kind].catalogue.values()]
 
 
 def assert_same(left, right):
@@ -148,7 +145,7 @@ def test_the_paired_bootstrap_agrees_with_the_closed_form(kind, name):
 @pytest.mark.parametrize("ci", CIS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_values_are_the_metrics_and_swapping_the_models_mirrors_the_test(kind, ci):
-    log, names = generate(kind, 120), every(kind)
+    log, names = generate(kind, 120), metric_names(kind)
     found = task(kind, log, weight="w").compare("new", names, ci=ci)
     for column, model in ("baseline", "old"), ("challenger", "new"):
         direct = task(kind, log, model, weight="w").metrics(names).row(0)[2:]
@@ -165,7 +162,7 @@ def test_values_are_the_metrics_and_swapping_the_models_mirrors_the_test(kind, c
 @pytest.mark.parametrize("kind", KINDS)
 def test_count_equals_repeated_rows_in_any_order_and_scale(kind, ci):
     log = generate(kind, 40)
-    names = [name for name in every(kind) if name not in ("tp", "fp", "fn", "tn")]
+    names = [name for name in metric_names(kind) if name not in ("tp", "fp", "fn", "tn")]
     repeated = log[np.repeat(np.arange(log.height), log["k"])].reverse().lazy()
     for one, other in (None, None), ("w", pl.col("w") / 7):
         found = task(kind, log, count="k", weight=one).compare("new", names, ci=ci)
@@ -176,7 +173,7 @@ def test_count_equals_repeated_rows_in_any_order_and_scale(kind, ci):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_model_against_itself_is_unclear(kind):
-    found = task(kind, generate(kind, 60), weight="w").compare("old", every(kind))
+    found = task(kind, generate(kind, 60), weight="w").compare("old", metric_names(kind))
     assert found["difference"].abs().max() < 1e-12
     assert set(found.filter(~pl.col("metric").is_in(["ece", "max_error"]))["p_value"]) == {1}
     assert set(found["verdict"]) <= {"unclear", None}
@@ -186,7 +183,7 @@ def test_a_model_against_itself_is_unclear(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_tiny_and_empty_segments_are_never_clear(kind, ci):
     log = generate(kind, 6).with_columns(pl.when(pl.col("g") != 1).then("y"))
-    found = task(kind, log).compare("new", every(kind), by="g", ci=ci)
+    found = task(kind, log).compare("new", metric_names(kind), by="g", ci=ci)
     assert set(found["verdict"]) <= {"unclear", None}
     assert set(found.filter(g=1)["p_value", "low", "high"].to_numpy().astype(str).ravel()) == {
         "nan"

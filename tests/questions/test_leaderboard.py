@@ -8,7 +8,7 @@ import polars.selectors as cs
 import pytest
 from model_logs import MODELS, log_of_models, task_of_models
 from polars.testing import assert_series_equal
-from prediction_logs import EVERY_KIND, assert_same, watched
+from prediction_logs import EVERY_KIND, assert_same, metric_names, watched
 from scipy import stats
 from sklearn import metrics as sk
 from statsmodels.stats.contingency_tables import mcnemar
@@ -26,7 +26,7 @@ OPTIONS = {"plain": {}, "weight": {"weight": "w"}, "cluster": {"count": "k", "cl
 
 def directed(kind):
     """One metric for each way of testing, with its direction."""
-    examples = (entry.example for entry in ALL_KINDS[kind].metrics)
+    examples = map(ALL_KINDS[kind].find, metric_names(kind))
     directed = [metric for metric in examples if metric.direction][::-1]
     ways = {(type(m.form), m.needs.only_counts, m.direction): m for m in directed}
     return {metric.name: metric.direction for metric in ways.values()}

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from prediction_logs import metric_names
 from scipy import stats
 from scipy.special import expit, softmax
 from sklearn.metrics import roc_auc_score
@@ -41,7 +42,7 @@ def task(kind, log, **options):
 
 
 def searchable(kind):
-    for metric in (entry.example for entry in KINDS[kind].metrics):
+    for metric in map(KINDS[kind].find, metric_names(kind)):
         of_sums = not metric.needs.ranking and not isinstance(metric.form, NoInterval)
         if metric.direction and (of_sums or metric.name in ("roc_auc", "gini")):
             yield metric.name

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
-from prediction_logs import KINDS, assert_same, dated_log, task_of
+from prediction_logs import KINDS, OF_QUANTILES, assert_same, dated_log, task_of
 from scipy.special import expit
 from sklearn.metrics import r2_score, roc_auc_score
 
@@ -13,6 +13,7 @@ import polars_eval as pe
 
 RANKED = "roc_auc|gini|^ks|average_precision|partial_auc|_top_|_at_|median_ae"
 PARAMETERS = {"<beta>": "2", "<k>": "2", "<delta>": "1", "<quantile>": "0.9", "<power>": "1.5"}
+PARAMETERS["<level>"] = "0.8"
 AMOUNTS = [{}, {}, {"weight": "w"}, {"count": "k"}, {"weight": "w", "count": "k"}]
 KEPT = {"regression": ["huber_1", "pinball_0.9", "tweedie_1.5"]}
 
@@ -40,7 +41,7 @@ def test_merged_parts_equal_the_direct_result(kind, seed, amounts, tmp_path):
     if kind == "multiclass":
         arguments = amounts | {"predicted": None}
     names = pe.list_metrics().filter(~pl.col("name").str.contains(RANKED), task=kind)["name"]
-    names = names.str.replace_many(PARAMETERS).to_list()
+    names = [name for name in names.str.replace_many(PARAMETERS) if name not in OF_QUANTILES]
     parts = [
         task_of(part.eval, kind, **arguments).summarize(by=["day", "g"], metrics=KEPT.get(kind, ()))
         for part in split(log, seed)

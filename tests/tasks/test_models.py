@@ -12,7 +12,15 @@ from model_logs import (
     one_by_one,
     task_of_models,
 )
-from prediction_logs import EVERY_KIND, TABLES, assert_same, expression_of, metric_names, watched
+from prediction_logs import (
+    EVERY_KIND,
+    OF_QUANTILES,
+    TABLES,
+    assert_same,
+    expression_of,
+    metric_names,
+    watched,
+)
 
 import polars_eval as pe
 from polars_eval.kinds import KINDS as ALL_KINDS
@@ -165,7 +173,8 @@ def test_check_judges_each_model_and_may_name_it():
 
 @pytest.mark.parametrize("kind", EVERY_KIND)
 def test_an_expression_gives_a_list_with_the_rows_of_the_verb(kind):
-    log, names = log_of_models(kind), ALL_KINDS[kind].headlines
+    log = log_of_models(kind)
+    names = [name for name in ALL_KINDS[kind].headlines if name not in OF_QUANTILES]
     expression = expression_of(kind, **arguments_for_all(kind)).metrics("n", names, ci=0.9)
     expected = task_of_models(log, kind).metrics(names, by="g", ci=0.9).drop(cs.starts_with("n_"))
     for frame in log, log.lazy():
