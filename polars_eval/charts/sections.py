@@ -25,6 +25,7 @@ from polars_eval.state.needs import Needs
 
 LEVEL = 0.95
 MOST_TABLE_ROWS = 200
+BY_CLASS = ("precision", "recall", "f1")
 
 OPTIONAL = {"calibration": "There is no calibration chart, as the scores are not probabilities."}
 """The charts whose rules the rows may break, each with the note that then takes its place."""
@@ -59,7 +60,7 @@ class Contents:
         self.unscored = SegmentQuestion(
             "report", Needs(unscored=True), lambda state: Answer(None, frame(n=state.sum(UNSCORED)))
         )
-        self._per_class = one_vs_all(settings, ["precision", "recall", "f1"], LEVEL)
+        self._per_class = one_vs_all(settings, BY_CLASS, LEVEL)
         self._charted = [
             Estimate(m, self.defaults.confidence)
             for m in self.defaults.asked
@@ -95,7 +96,8 @@ class Contents:
         classes, notes = largest_classes(whole.overall(self._per_class), MOST_TABLE_ROWS)
         rows = [([row["name"]], row) for row in classes.iter_rows(named=True)]
         actual = whole.settings.names["actual"]
-        table = Table([actual], {"support": "Support"}, self._per_class.metrics, rows)
+        shown = [metric for metric in self._per_class.metrics if metric.name in BY_CLASS]
+        table = Table([actual], {"support": "Support"}, shown, rows)
         return Section("By class", table=table, notes=notes)
 
     def by_segment(self, slicing: Slicing) -> Section:
