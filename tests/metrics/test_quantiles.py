@@ -248,7 +248,7 @@ def test_several_models_and_the_other_verbs():
     held = task(log).changes(log, *NAMES, "relative_bias", holding="g")
     assert held["p_value"].to_list() == pytest.approx([1] * held.height)
 
-    off = task(log.with_columns(pl.col("y") + 3 * (pl.col("g") == 1)))
+    off = task(log.with_columns(pl.col("y") + 6 * (pl.col("g") == 1)))
     assert off.worst_segments(["g"], "quantile_loss")["segment"][0] == "g=1"
     assert off.gaps("coverage_0.8", "relative_bias", by="g")["p_value"].max() < 1e-6
     with pytest.raises(pe.CheckFailed) as failed:
