@@ -75,7 +75,8 @@ class Partition:
             keys.sort()
             rows = np.bitwise_and(keys, (1 << bits) - 1, dtype=np.intp)
             for column, target in zip(columns, moved, strict=True):
-                target[chunk] = column[chunk].copy().take(rows)  # A copy reads it ahead, in order.
+                # The copy pulls the chunk into cache. The default mode would copy the result too.
+                column[chunk].copy().take(rows, out=target[chunk], mode="clip")
             return list((start + np.searchsorted(keys, floors)).tolist())
 
         bounds = list(in_threads(arrange, range(0, length, sorting.BLOCK)))
