@@ -125,7 +125,13 @@ class Metrics(SegmentQuestion):
     ) -> None:
         self.asked, self.confidence = asked, confidence
         self.columns = MetricColumns(counts.values(), asked, confidence)
-        super().__init__("metrics", self.columns.needs, self.columns.answer, self.columns.metrics)
+        super().__init__("metrics", self.columns.needs, self._answer, self.columns.metrics)
+
+    def _answer(self, state: State) -> Answer:
+        answer = self.columns.answer(state)
+        if state.settings.model is not None:  # The next model's sort takes over the memory.
+            state.forget_sort()
+        return answer
 
 
 def metrics(settings: Settings, asked: Iterable[Asked], ci: CI | None) -> Metrics:

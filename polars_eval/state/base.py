@@ -225,3 +225,7 @@ class State:
             table["count"] = self.row_values(columns.ROW_COUNT)
         squares = self.kept_squares if self.settings.weighted and weight is None else None
         return ranking_of(self.size, table, self.cache[SortCache][1], squares)
+
+    def forget_sort(self) -> None:
+        """Free the order of the rows. The statistics that were read from it stay."""
+        self.cache.pop(SortCache, None)
