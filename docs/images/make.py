@@ -27,6 +27,10 @@ delivery = pe.Eval(trips).regression("minutes", "eta").plot
 demand = runpy.run_path(str(HERE.parents[1] / "examples" / "forecasts.py"))
 forecast = pe.Eval(demand["demand_log"]()).regression("sold", quantiles=demand["OLD"]).plot
 
+guide = (HERE.parent / "models.md").read_text("utf-8")
+exec(guide.partition("```python")[2].partition("print(")[0], example := {})
+models = example["models"].plot
+
 recall = churn.metric("recall", "region")
 recall.title.subtitle = "Bars are 95% intervals. Dashed is all the data."
 
@@ -39,6 +43,7 @@ PICTURES = {
     "scores": [churn.pr("region"), churn.calibration("region"), churn.threshold_sweep()],
     "regression": [delivery.predicted_vs_actual(), delivery.residuals()],
     "forecasts": [forecast.quantiles("store")],
+    "models": [models.leaderboard().properties(width=320, height=160), models.roc()],
     "trend": [churn.metric("roc_auc", pl.col("ts").dt.truncate("1w").alias("week"))],
 }
 

@@ -40,7 +40,8 @@ def column(argument: str, value: object) -> pl.Expr:
         raise EvalError(
             f"{argument}= takes a column name or a Polars expression, not {type(value).__name__}. "
             "Add values to the frame with .with_columns(...), and pass that column's name. "
-            "A column for each class goes in multiclass(scores=[...])."
+            "A column for each class goes in multiclass(scores=[...]). Several models go in the "
+            'task itself, as in score=["old", "new"], and .leaderboard() compares them.'
         )
     if selects_several(expr):
         raise EvalError(f"{argument}= takes one column, but {expr} can select several. Name one.")
