@@ -1,4 +1,4 @@
-"""The leaderboard: each model's value and interval, best first, coloured by its verdict."""
+"""The leaderboard: each model's value and interval, best first, with its verdict."""
 
 from __future__ import annotations
 
@@ -22,12 +22,8 @@ from polars_eval.questions.leaderboard import Leaderboard
 from polars_eval.sources.source import Source
 
 NO_TEST = "no test"
-COLORS = {
-    "best": style.COLORS[2],
-    "contender": style.COLORS[0],
-    "worse": style.COLORS[3],
-    NO_TEST: style.COLORS[7],
-}
+FADED = 0.35
+"""The opacity of a model that is worse than the leader."""
 TIPS = tips(None, name="Model", verdict="Verdict") + tips(",", rank="Rank")
 TIPS += tips(",.4~r", value="Value", low="Interval from", high="Interval to", behind="Behind")
 TIPS += tips(".2~g", p_adjusted="Adjusted p")
@@ -65,12 +61,16 @@ def draw(question: Leaderboard, slicing: Slicing) -> Chart:
     if len(names) > MOST_POINTS:
         notes.append(f"Showing the {MOST_POINTS} best of {len(names):,} models.")
     width = style.PANEL_SIDE if segments.keyed else style.WIDE
-    panels = [_panel(segment.rows_of(rows), rows, metric.name, width) for segment in segments]
+    panels = [
+        _panel(each.rows_of(rows), rows, texts.to_list(), metric.name, width) for each in segments
+    ]
     title = f"Models ranked on {metric.name}"
     return segments.side_by_side(panels, title, notes + segments.cut_note)
 
 
-def _panel(table: pl.DataFrame, every: pl.DataFrame, metric: str, width: int) -> alt.LayerChart:
+def _panel(
+    table: pl.DataFrame, every: pl.DataFrame, models: list[str], metric: str, width: int
+) -> alt.LayerChart:
     """One segment's models, on a scale that holds `every` segment's."""
     ends = pl.concat(every.select("low", "value", "high").get_columns()).drop_nulls().to_list()
     domain = [min(ends, default=0), max(ends, default=1)]
@@ -78,11 +78,15 @@ def _panel(table: pl.DataFrame, every: pl.DataFrame, metric: str, width: int) ->
     x: dict[str, Any] = {"axis": style.axis(metric, tickCount=5), "scale": scale}
     axis = style.axis(None, ticks=False, domain=False, grid=True, labelPadding=6)
     base = alt.Chart().encode(alt.Y("name:N", axis=axis).scale(domain=table["name"].to_list()))
-    color = alt.Color("verdict:N", legend=None).scale(domain=[*COLORS], range=[*COLORS.values()])
-    marks = base.encode(color, tooltip=TIPS)
+    # Models have the same colours as in the other charts, if there are enough for all.
+    color: Any = alt.ColorValue(style.COLORS[0])
+    if len(models) <= len(style.COLORS):
+        color = style.colors(models, None, legend=False)
+    opacity = alt.OpacityValue(1, condition={"test": "datum.verdict == 'worse'", "value": FADED})
+    marks = base.encode(color, opacity, tooltip=TIPS)
     layers = [
-        marks.mark_rule(strokeWidth=2, opacity=0.6).encode(alt.X("low:Q", **x), x2="high:Q"),
-        marks.mark_circle(size=70, opacity=1).encode(alt.X("value:Q", **x)),
+        marks.mark_rule(strokeWidth=2).encode(alt.X("low:Q", **x), x2="high:Q"),
+        marks.mark_circle(size=70).encode(alt.X("value:Q", **x)),
         base.mark_text(x="width", dx=8, align="left", color=style.MUTED, fontSize=10).encode(
             text="text:N"
         ),

@@ -219,7 +219,7 @@ class Plots:
         return estimates.metric(self._source, name, by, ci)
 
     def leaderboard(self, metric: str | None = None, by: By = None, *, ci: CI = 0.95) -> Chart:
-        """The models of `leaderboard`, best first, with their intervals, coloured by the verdict.
+        """The models of `leaderboard`, best first, with their intervals and verdicts.
 
         Examples
         --------
