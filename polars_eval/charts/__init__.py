@@ -1,7 +1,7 @@
-"""Altair charts, and the report that puts them on one HTML page.
+"""Altair charts.
 
 Each chart is a `Drawing`: the questions that it asks, and a function that draws the answers. The
-source is read once, for one drawing in `plots.py` or for all of them together in `report.py`.
+source is read once, for one drawing in `plots.py` or for all of them together in a report.
 """
 
 from polars_eval.charts.extra import plot_extra

@@ -213,6 +213,8 @@ class Metric(Generic[Read]):
     """Whether it rests on every row that has a prediction; see `needing_no_label`."""
     among: Callable[[Any], Any] | None = None
     """Gives the state of the rows that it rests on, where those are not the complete ones."""
+    ideal: float | None = None
+    """The value that it should have, if it has no direction, as 0 is for `bias`."""
     parts: tuple[Metric[Any], ...] = ()
     """For a user's formula, the metrics that it names."""
     series: Callable[[Read], pl.Series] | None = None

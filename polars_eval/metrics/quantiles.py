@@ -100,17 +100,19 @@ def _pinball(name: str, level: float) -> QuantileMetric:
 
 def _below(name: str, level: float) -> QuantileMetric:
     meaning = "Share of actual values at or below that quantile."
-    return _share_of_rows(name, meaning, None, f"below_{level}", lambda rows: rows.at_most(level))
+    below = _share_of_rows(name, meaning, None, f"below_{level}", lambda rows: rows.at_most(level))
+    return replace(below, ideal=level)
 
 
 def _coverage(name: str, low: float, high: float) -> QuantileMetric:
-    return _share_of_rows(
+    coverage = _share_of_rows(
         name,
         "Share of actual values in the central interval, ends included: 0.8 runs from 0.1 to 0.9.",
         None,
         f"between {low} and {high}",
         lambda rows: rows.at_least(low) & rows.at_most(high),
     )
+    return replace(coverage, ideal=quantiles.rounded(high - low))
 
 
 def _width(name: str, low: float, high: float) -> QuantileMetric:

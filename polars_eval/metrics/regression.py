@@ -200,7 +200,10 @@ _OF_ERRORS: list[Entry[RegressionState]] = [
             _r2_terms,
         ),
     ),
-    mean_loss("bias", "Mean of predicted minus actual.", ERROR, direction=None, range=ANY),
+    replace(
+        mean_loss("bias", "Mean of predicted minus actual.", ERROR, direction=None, range=ANY),
+        ideal=0,
+    ),
     Metric(
         "relative_bias",
         "Total of predicted minus actual, over the total absolute target.",
@@ -213,6 +216,7 @@ _OF_ERRORS: list[Entry[RegressionState]] = [
             TARGET,
             RegressionLoss("signed error by target", lambda rows: rows.error * rows.actual.abs()),
         ),
+        ideal=0,
     ),
     Metric(
         "max_error",

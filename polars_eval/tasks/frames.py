@@ -34,7 +34,6 @@ from polars_eval.tasks.summaries import (
     Summary,
 )
 from polars_eval.tasks.verbs import BinaryVerbs, CurveVerbs, MulticlassVerbs, SourceVerbs
-from polars_eval.writing import PathName
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 OwnSummary = TypeVar("OwnSummary", bound=Summary)
@@ -250,35 +249,6 @@ class Task(SourceVerbs[Frame], Generic[Frame, OwnSummary]):
             for own, reduced in zip(contents, snapshot.parts[tuple(keys)], strict=True)
         ]
         return cast(OwnSummary, Summary._of(models))
-
-    def report(
-        self,
-        path: PathName,
-        *,
-        by: By | Each = None,
-        time: Column | None = None,
-        title: str | None = None,
-    ) -> None:
-        """Write one HTML page that works offline. Needs the `plot` extra.
-
-        It has the default metrics with intervals, a table of the segments in `by`, the charts that
-        suit the task and, given a `time` column, the trend.
-
-        Examples
-        --------
-        >>> import tempfile
-        >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     log.eval.binary("y", score="s").report(f"{folder}/churn.html", title="Churn")
-        """
-        from polars_eval.charts.report import write_report
-
-        if self._settings.model is not None:
-            raise EvalError(
-                "The report is of one model, and this task takes several. Choose one with "
-                ".leaderboard(), and name the task with its column."
-            )
-        write_report(self._source, path, by=by, time=time, title=title)
 
 
 class BinaryTask(Task[Frame, BinarySummary], BinaryVerbs[Frame], CurveVerbs[Frame]):

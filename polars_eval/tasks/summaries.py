@@ -22,7 +22,7 @@ from polars_eval.summaries.source import SummarySource
 from polars_eval.tasks.verbs import BinaryVerbs, CurveVerbs, MulticlassVerbs, SourceVerbs
 from polars_eval.writing import PathName
 
-_NEED_ROWS = {*vars(CurveVerbs), "compare", "leaderboard", "worst_segments", "gaps", "report"}
+_NEED_ROWS = {*vars(CurveVerbs), "compare", "leaderboard", "worst_segments", "gaps"}
 
 
 class NoSuchVerb(EvalError, AttributeError):

@@ -32,6 +32,7 @@ from polars_eval.sources.changes import Changes
 from polars_eval.sources.source import Source
 from polars_eval.tasks import references
 from polars_eval.tasks.references import Reference
+from polars_eval.writing import PathName
 
 if TYPE_CHECKING:
     from polars_eval.charts import Plots
@@ -213,6 +214,48 @@ class SourceVerbs(Verbs[Result]):
         from polars_eval.charts import Plots
 
         return Plots(self._source, partial(references.source_of, current=self._source))
+
+    def report(
+        self,
+        path: PathName,
+        *,
+        by: By | Each = None,
+        time: Column | None = None,
+        title: str | None = None,
+        metrics: Asked | None = None,
+        reference: Reference = None,
+    ) -> None:
+        """Write one HTML page that says what its tests found. Needs the `plot` extra.
+
+        It opens with findings, such as a segment that does worse than the rest. The metrics, tables
+        and charts follow. The page works offline, and holds no rows.
+
+        Parameters
+        ----------
+        path
+            A local file. An interrupted write leaves any earlier one whole.
+        by
+            The segments to tabulate, and to test against each other.
+        time
+            A Date or a Datetime, or another sortable key with up to 100 values, for trends.
+        title
+            The heading of the page.
+        metrics
+            The names or formulas to show and to test, in place of the task's defaults.
+        reference
+            Other rows to test against, as in `changes`: a frame, a task or a summary.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> log = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     log.eval.binary("y", score="s").report(f"{folder}/churn.html", title="Churn")
+        """
+        from polars_eval.report import write_report
+
+        other = None if reference is None else references.source_of(reference, self._source)
+        write_report(self._source, path, by, time, title, metrics, other)
 
 
 class GridVerbs(Verbs[Result]):

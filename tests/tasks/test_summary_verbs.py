@@ -8,7 +8,7 @@ from prediction_logs import EVERY_KIND, assert_same, make_log, task_of
 
 import polars_eval as pe
 
-COMMON = {"metrics", "changes", "check", "plot", "write"}
+COMMON = {"metrics", "changes", "check", "plot", "report", "write"}
 OF_CLASSES = {"confusion_matrix", "threshold_sweep", "calibration", "pick_threshold"}
 OFFERED = {
     "binary": COMMON | OF_CLASSES,

@@ -1,0 +1,1 @@
+"""A module for each kind of problem that the report looks for. `report/findings.py` lists them."""

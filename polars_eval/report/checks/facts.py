@@ -1,0 +1,91 @@
+"""What any task has, sound or not: a leading model, missing labels, and a most common confusion."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import polars as pl
+
+from polars_eval.charts.confusion import MOST_CLASSES
+from polars_eval.charts.wording import count_text, number_text, share_text, value_text
+from polars_eval.inputs.models import MODEL
+from polars_eval.questions import confusion as matrices
+from polars_eval.report.checks.labels import LEFT_OUT, what_is_missing
+from polars_eval.report.sentences import Finding, Link, in_words, of_model
+from polars_eval.report.study import Study
+from polars_eval.state.multiclass import MulticlassState
+
+
+def leader(study: Study) -> Iterator[Finding]:
+    """The tests are the leaderboard's own. A leader is no problem, so they keep their level."""
+    if study.standings is None or study.leaderboard is None:
+        return
+    table = study.standings.with_columns(pl.col(MODEL).to_physical()).drop_nulls("verdict")
+    if table.height < 2:
+        return
+    (first, second, *_), metric = table.rows(named=True), study.leaderboard.metric.name
+
+    def named(verdict: str) -> list[str]:
+        return [study.models[model] for model in table.filter(verdict=verdict)[MODEL]]
+
+    extra = next(
+        (e for e in range(3) if len({number_text(r["value"], e) for r in (first, second)}) > 1), 0
+    )
+    values = [
+        f"{number_text(r['value'], extra)} for {study.models[r[MODEL]]}" for r in (first, second)
+    ]
+    account, link = (
+        f"{metric} is {values[0]}, against {values[1]}.",
+        Link("models", (), "leaderboard"),
+    )
+    if first["verdict"] == "best":
+        p_adjusted = max(table["p_adjusted"].drop_nulls())
+        yield Finding(f"The best model is {named('best')[0]}", account, link, p_adjusted=p_adjusted)
+    else:
+        details = [f"The evidence can't separate {in_words(named('contender'))}."]
+        details += [f"Surely not the best: {in_words(worse)}."] if (worse := named("worse")) else []
+        yield Finding("No model is clearly the best", account, link, details)
+
+
+def left_out(study: Study) -> Iterator[Finding]:
+    state, unit = study.states()[0], study.unit
+    if not state.n[0]:
+        reason = "every one is left out." if state.n_missing[0] else "the data is empty."
+        claim = f"There are no {unit.plural} to judge"
+        yield Finding(claim, reason, Link("all"), is_problem=True, size=math.inf)
+    elif state.n_missing[0]:
+        count, share = unit.counted(state.n_missing[0]), share_text(LEFT_OUT.estimate(state)[0])
+        account = f"this leaves out {count} ({share})."
+        yield Finding(f"Some {what_is_missing(study)} are missing", account, Link("all"))
+
+
+def confusions(study: Study) -> pl.DataFrame | None:
+    """The leading model's mistakes between classes, the most frequent first."""
+    state = study.states()[study.leader]
+    if not isinstance(state, MulticlassState):
+        return None
+    table = matrices.multiclass("actual", zeros=False).answer(state).table
+    table = table.filter(pl.col("actual") != pl.col("predicted"))
+    table = table.with_columns(of_mistakes=pl.col("count") / pl.sum("count"))
+    return table.sort("count", descending=True, maintain_order=True) if table.height else None
+
+
+def confusion(study: Study) -> Iterator[Finding]:
+    if (table := confusions(study)) is None:
+        return
+
+    def pair(row: dict[str, object]) -> str:
+        return f"{value_text(row['actual'])} taken for {value_text(row['predicted'])}"
+
+    first, *others = table.head(3).rows(named=True)
+    claim = f"The most frequent confusion{of_model(study, study.leader)} is {pair(first)}"
+    count = f"a weight of {count_text(first['count'])}"
+    count = count if study.settings.weighted else study.unit.counted(first["count"])
+    shares = share_text(first["share"]), share_text(first["of_mistakes"])
+    account = f"{count}, or {shares[0]} of that class and {shares[1]} of all the mistakes."
+    then = in_words(f"{pair(row)} ({count_text(row['count'])})" for row in others)
+    state = study.states()[study.leader]
+    fits = isinstance(state, MulticlassState) and len(state.labels) <= MOST_CLASSES
+    link = Link("all", (), "confusion_matrix") if fits else Link("confusions")
+    yield Finding(claim, account, link, [f"Next: {then}."] * bool(then))

@@ -1,0 +1,131 @@
+"""Writing the page: the findings, the sections, and the scripts that draw their charts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache, partial
+from importlib.resources import files
+
+import jinja2
+import numpy as np
+import vl_convert
+
+from polars_eval.charts import wording
+from polars_eval.charts.segments import Slicing
+from polars_eval.errors import EvalError
+from polars_eval.inputs.arguments import Column
+from polars_eval.inputs.segments import By, Each
+from polars_eval.inputs.spec import Settings, argument_of
+from polars_eval.inputs.thresholds import fixed_threshold
+from polars_eval.kernel.spill import closing_files
+from polars_eval.questions.request import Asked
+from polars_eval.report import sentences, tables
+from polars_eval.report.findings import Findings
+from polars_eval.report.sections import Sections
+from polars_eval.report.sentences import Link
+from polars_eval.report.study import LEVEL, Study
+from polars_eval.sources.source import Source
+from polars_eval.writing import PathName, is_url, replacing
+
+FEW_ROWS = 1000
+"""With fewer, a page that finds nothing says that it could have missed much."""
+
+
+@closing_files()
+def write_report(
+    source: Source,
+    path: PathName,
+    by: By | Each,
+    time: Column | None,
+    title: str | None,
+    metrics: Asked | None,
+    reference: Source | None,
+) -> None:
+    if is_url(path):
+        raise EvalError(
+            f"report writes a local file, and {path!r} is a URL. "
+            'Write it to a path such as "report.html", and upload that.'
+        )
+    with np.errstate(all="ignore"):  # Undefined values are NaN until they become null.
+        page = _rendered(Study(source, by, time, metrics, reference), title)
+    with replacing(path) as file:
+        file.write(page.encode())
+
+
+def _rendered(study: Study, title: str | None) -> str:
+    findings, whole = Findings.of(study), study.states()[0]
+    counts = {name: metric.column(whole)[0] for name, metric in study.unit.counts.items()}
+    several = len(study.models) > 1
+    anchors: dict[Link, str] = {}
+
+    def anchor(link: Link) -> str:
+        return anchors.setdefault(link, f"{link.section}-{len(anchors) + 1}")
+
+    return _template().render(
+        title=f"Evaluation of {study.settings.names['actual']}" if title is None else title,
+        study=study,
+        facts=_facts(study.source.models),
+        findings=findings,
+        is_small=counts["n"] < FEW_ROWS,
+        counts=counts,
+        unscored=study.unscored,
+        level=LEVEL,
+        top=Link("all"),
+        cards=[] if several else tables.cards(study),
+        models=tables.of_segments(study, Slicing(study.snapshot), []) if several else None,
+        sections=list(Sections(study, findings)),
+        anchor=anchor,
+        vega=_vega(),
+    )
+
+
+def _facts(models: Sequence[Settings]) -> dict[str, str]:
+    """The task as the user named it. A role lists each model's column, where those differ."""
+    each = [_facts_of(settings) for settings in models]
+    roles = dict.fromkeys(role for own in each for role in own)
+    return {r: sentences.in_words((own[r] for own in each if r in own), 8) for r in roles}
+
+
+def _facts_of(settings: Settings) -> dict[str, str]:
+    """The threshold is among them even where it is the default."""
+    facts = {role: name for role, name in settings.names.items() if argument_of(role) == role}
+    if scores := settings.arguments.get("scores"):
+        facts["scores"] = sentences.in_words(scores, 8)
+    if levels := settings.arguments.get("quantiles"):
+        facts["quantiles"] = ", ".join(f"{name} at {level}" for level, name in levels.items())
+    if settings.positive is not None:
+        facts["positive class"] = wording.value_text(settings.positive)
+    if "score" in settings.score_roles and "predicted" not in settings.names:
+        facts.setdefault("threshold", str(fixed_threshold(settings.threshold)))
+    return facts
+
+
+def _p_text(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
+@cache
+def _template() -> jinja2.Template:
+    def read(name: str) -> str:
+        return (files(__package__) / name).read_text("utf-8")
+
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(read),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "count": wording.count_text,
+        "share": wording.share_text,
+        "p": _p_text,
+        "either": partial(sentences.in_words, most=10, last="or"),
+    }
+    return environment.get_template("page.html")
+
+
+@cache
+def _vega() -> str:
+    """Vega, Vega-Lite and Vega-Embed as one script, from the copies inside vl-convert."""
+    return vl_convert.javascript_bundle()  # type: ignore[call-arg]

@@ -1,0 +1,128 @@
+"""A finding, and the words for the differences behind it. They are plain text, never markup."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from polars_eval.charts.wording import number_text
+from polars_eval.report.differences import Cause, Difference, causes
+from polars_eval.report.study import Study
+from polars_eval.sources.source import Names
+
+MOST_NAMED = 3
+
+
+class Link(NamedTuple):
+    """What a chart or a table shows. The page gives each an anchor that holds no user's text."""
+
+    section: str
+    names: Names = ()
+    subject: str = ""
+    """The name of a metric or of a chart. A table has none."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    claim: str
+    """A few words, which `account` continues to a sentence with the size of the effect."""
+    account: str
+    link: Link
+    details: Sequence[str] = ()
+    is_problem: bool = False
+    size: float = 0
+    p_adjusted: float | None = None
+    """None for a plain count, which takes no test."""
+    is_worse: bool = False
+    """Whether it is for the worse, even if too slightly to be a problem."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """What came of looking for one kind of problem."""
+
+    problem: str
+    """It continues the words "no evidence of"."""
+    tested: bool
+    findings: Sequence[Finding] = ()
+    differences: Sequence[Difference] = field(default=(), repr=False)
+    """All that were significant, whether or not a finding names them."""
+
+
+def in_words(items: Iterable[str], most: int = MOST_NAMED + 1, last: str = "and") -> str:
+    """A list such as "a, b and c", or "a, b, c and 5 more"."""
+    words = list(dict.fromkeys(items))
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
+    return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def value_texts(difference: Difference) -> tuple[str, str]:
+    """The values before and after, with as many digits as it takes to tell them apart."""
+    before, after = difference.before, difference.after
+    extra = next((e for e in range(4) if number_text(before, e) != number_text(after, e)), 0)
+    return number_text(before, extra), number_text(after, extra)
+
+
+def of_model(study: Study, model: int) -> str:
+    return f" for the model {study.models[model]}" if len(study.models) > 1 else ""
+
+
+def other_models(study: Study, lead: Difference, found: Iterable[Difference]) -> list[str]:
+    """A sentence on the other models among these differences, if there are any."""
+    models = sorted({each.model for each in found} - {lead.model})
+    named = in_words(study.models[model] for model in models)
+    return [f"The same holds for {named}."] if models else []
+
+
+def finding(lead: Difference, claim: str, account: str, link: Link, details: list[str]) -> Finding:
+    """A difference is a problem if it is for the worse, and more than slight."""
+    is_worse = lead.verdict == "worse"
+    is_problem = is_worse and not lead.is_slight
+    return Finding(claim, account, link, details, is_problem, lead.size, lead.p_adjusted, is_worse)
+
+
+def details(study: Study, cause: Cause, found: Sequence[Difference], peers: str) -> list[str]:
+    """What else differs in the lead's segment, and which models and segments are like it."""
+    lead = cause.lead
+    here = [each for each in found if each.scope == lead.scope]
+    own = [e for e in here if e.model == lead.model and e is not lead and not e.is_slight]
+    sentences = []
+    for verdict in "worse", "better":
+        if names := [each.metric.name for each in own if each.verdict == verdict]:
+            opening = f"Also {verdict}" if verdict == lead.verdict else verdict.capitalize()
+            sentences.append(f"{opening}: {in_words(names, 6)}.")
+    # A shift in prevalence, say, may be why the metric moved.
+    if others := [each for each in own if each.verdict == "other"]:
+        texts = (f"{e.metric.name} ({' against '.join(value_texts(e)[::-1])})" for e in others)
+        sentences.append(f"Also different: {in_words(texts)}.")
+    sentences += other_models(study, lead, (e for e in here if e.verdict == lead.verdict))
+    if cause.peers:
+        texts = (f"{e.scope.text} ({e.metric.name} {value_texts(e)[1]})" for e in cause.peers)
+        sentences.append(f"{peers} {in_words(texts)}.")
+    return sentences
+
+
+def of_changes(
+    study: Study, found: Sequence[Difference], when: str, link: Callable[[Difference], Link]
+) -> Iterator[Finding]:
+    """A finding for each cause of a change for the worse, and one for what else changed."""
+    told: list[Difference] = []
+    for verdicts in ["worse"], ["better", "other"]:
+        untold = [e for e in found if e.verdict in verdicts and _is_apart(e, told)]
+        for cause in causes(untold, study.headlines, study.leader):
+            lead = cause.lead
+            moved = ("rose" if lead.is_rise else "fell") + " slightly" * lead.is_slight
+            place = f" in {lead.scope.text}" if lead.scope.names else ""
+            span = "for a while" if lead.is_passing else when
+            claim = f"{lead.metric.name} {moved} {span}{place}{of_model(study, lead.model)}"
+            more = details(study, cause, found, "There was also a change in")
+            yield finding(lead, claim, lead.account, link(lead), more)
+            told += [] if lead.is_slight else [lead, *cause.peers]
+
+
+def _is_apart(difference: Difference, told: Sequence[Difference]) -> bool:
+    """Whether it is in other rows than the changes already told, whose details would name it."""
+    scope = difference.scope
+    return not told or (bool(scope.names) and all(e.scope.names and e.scope != scope for e in told))

@@ -1,0 +1,300 @@
+"""What a report says of generated logs with a planted problem, and of sound ones."""
+
+import runpy
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from report_pages import notes, problems, report
+from scipy.special import expit, ndtri
+from sklearn.metrics import recall_score
+
+import polars_eval as pe
+from polars_eval.report.findings import CHECKS, Findings
+from polars_eval.report.study import Study
+
+START = date(2026, 1, 5)
+WEST, DAY = pl.col("region") == "west", (pl.col("day") - START).dt.total_days()
+
+
+def rows(size=20_000, seed=0):
+    random = np.random.default_rng(seed)
+    return pl.DataFrame(
+        {
+            "region": random.choice(["north", "south", "east", "west"], size),
+            "plan": random.choice(["basic", "pro"], size),
+            "day": np.datetime64(START) + random.integers(364, size=size),
+            "seen": random.normal(size=size),
+            "unseen": random.normal(size=size),
+            "luck": random.logistic(size=size),
+        }
+    )
+
+
+def churn(skill=1.0, size=20_000, seed=0, offset=-1):
+    """With a skill of 1, the score `s` is the true chance of `y`."""
+    risk = skill * pl.col("seen") + (1 - pl.lit(1.0) * skill**2).sqrt() * pl.col("unseen")
+    log = rows(size, seed).with_columns(y=pl.col("luck") < 2 * risk + offset)
+    return log.with_columns(s=expit(2 * log["seen"].to_numpy() + offset))
+
+
+def weak(where, skill=0.5):
+    return pl.when(where).then(skill).otherwise(1.0)
+
+
+def binary(log, **options):
+    return log.eval.binary("y", score="s", **options)
+
+
+def found(task, by="region", time="day", metrics=None, reference=None):
+    reference = None if reference is None else reference._source
+    with np.errstate(all="ignore"):
+        return Findings.of(Study(task._source, by, time, metrics, reference))
+
+
+def said(findings, check):
+    own = findings.checks[check].findings
+    return [f"{each.claim}: {each.account}" for each in own if each.is_problem]
+
+
+def test_the_checks_share_the_level():
+    assert sum(share for _, share in CHECKS.values()) == pytest.approx(1)
+
+
+def test_a_sound_model_says_what_was_looked_for(tmp_path):
+    page = report(binary(churn()), tmp_path, by="region", time="day", reference=churn(seed=1))
+    assert page.all("h2")[0].text == "Findings: no evidence of a problem"
+    assert page.by_id("cleared").text == (
+        "There is no evidence of a decline from the reference, a segment that does worse than the "
+        "rest, a decline over time, miscalibration or a model no better than guessing."
+    )
+    assert problems(page) == notes(page) == []
+    assert "▲" not in page.all("body")[0].all("section")[3].text
+
+
+def test_the_examples_problems_are_named(tmp_path):
+    log = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "report.py"))["churn_log"]()
+    task = log.eval.binary("churn", score="p_churn", positive="yes", threshold=0.25)
+    page = report(task, tmp_path, by="region", time="ts")
+    claims = [text.partition(":")[0].strip() for text in problems(page)]
+    assert claims[0] == "region=west does worse than the rest"
+    assert len(claims) == 4
+    assert claims[-1] == "More labels are missing at some times"
+    assert {"roc_auc fell over time", "Scores"} == {
+        c if "fell" in c else c[:6] for c in claims[1:3]
+    }
+
+
+def test_a_weak_segment_is_named_with_its_numbers_and_marked(tmp_path):
+    log = churn(weak(WEST))
+    page = report(binary(log), tmp_path, by="region", metrics="recall")
+    own, rest = (recall_score(s["y"], s["s"] >= 0.5) for s in (log.filter(WEST), log.remove(WEST)))
+    assert problems(page)[0] == (
+        f"region=west does worse than the rest: recall is {own:.3f} in its "
+        f"{log.filter(WEST).height:,} rows, against {rest:.3f} in the other segments."
+    )
+    worse = [td.text for td in page.all("td") if td.attributes.get("class") == "worse"]
+    assert [text[:7] for text in worse] == [f"▼ {own:.3f}"]
+
+
+@pytest.mark.parametrize(
+    ("where", "named"),
+    [(WEST, "region=west"), (WEST & (pl.col("plan") == "pro"), "region=west & plan=pro")],
+)
+def test_overlapping_slicings_tell_one_cause_once(where, named):
+    by = pe.Each("region", "plan", ["region", "plan"])
+    (text,) = said(found(binary(churn(weak(where, 0.2))), by, None), "segments")
+    assert text.startswith(f"{named} does worse")
+
+
+def test_a_small_weak_segment_among_hundreds_is_in_its_chart_and_table(tmp_path):
+    shop = pl.when(pl.int_range(pl.len()) < 60).then(999).otherwise(pl.int_range(pl.len()) % 250)
+    log = rows().with_columns(
+        shop=shop, p=pl.col("seen") * pl.when(shop == 999).then(5).otherwise(1)
+    )
+    page = report(log.eval.regression(pl.lit(0.0), "p"), tmp_path, by="shop")
+    assert problems(page)[0].startswith("shop=999 does worse")
+    target = page.by_id(page.by_id("problems").all("a")[0].attributes["href"][1:])
+    assert '"999"' in target.text
+    assert page.all("tr")[-1].text.startswith("999 60 0")
+
+
+def test_a_slow_decay_is_one_finding():
+    (text,) = said(found(binary(churn(1 - 0.12 * DAY / 364))), "time")
+    assert " fell over time: " in text
+    assert "in the weeks of 2026-10-05 to 2026-12-28, against" in text
+
+
+def test_a_step_is_dated():
+    (text,) = said(found(binary(churn(weak(DAY >= 280)))), "time")
+    assert "in the weeks of 2026-10-12 to 2026-12-28, against" in text
+    assert text.endswith("before that.")
+
+
+def test_an_outage_is_dated():
+    (text,) = said(found(binary(churn(weak(DAY.is_between(140, 146), 0.0)))), "time")
+    assert "fell for a while" in text
+    assert "in the week of 2026-05-25, against" in text
+
+
+def test_a_step_in_one_segment_is_put_down_to_it():
+    (text,) = said(found(binary(churn(weak(WEST & (DAY >= 182), 0.2)))), "time")
+    assert "fell over time in region=west: " in text
+
+
+def test_a_decay_is_found_with_few_rows_a_period():
+    log = rows(400).with_columns(day=START + pl.duration(days=DAY // 4))
+    task = log.eval.regression(pl.lit(0.0), pl.col("seen") * (1 + DAY / 45))
+    (text,) = said(found(task, None), "time")
+    assert text.startswith("mae rose over time")
+
+
+def test_an_improvement_is_no_problem():
+    findings = found(binary(churn(weak(DAY < 100))), None, metrics="roc_auc")
+    assert said(findings, "time") == []
+    assert [each.claim for each in findings.notes] == ["roc_auc rose over time"]
+
+
+@pytest.mark.parametrize(("where", "place"), [(pl.lit(True), ""), (WEST, " in region=west")])
+def test_a_change_from_the_reference_is_one_finding(where, place):
+    task, before = binary(churn(weak(where))), binary(churn(seed=1))
+    (text,) = said(found(task, metrics="roc_auc", reference=before), "reference")
+    table = task.changes(before, "roc_auc", by="region", overall=True)
+    row = table.row(-2 if place else -1, named=True)
+    assert text == (
+        f"roc_auc fell from the reference{place}: "
+        f"it is {row['current']:.3f} now, against {row['reference']:.3f}."
+    )
+
+
+def test_a_shift_in_prevalence_is_worth_knowing():
+    task, before = binary(churn(offset=0)), binary(churn(seed=1))
+    findings = found(task, metrics=["roc_auc", "prevalence"], reference=before)
+    assert findings.problems == []
+    assert [each.claim for each in findings.notes] == ["prevalence rose from the reference"]
+
+
+def test_a_tiny_difference_in_a_large_log_is_no_alarm():
+    row = pl.int_range(2_000_000)
+    log = pl.select(g=row % 2, y=True, p=row // 2 % 1000 < 800 + 5 * (row % 2))
+    findings = found(log.eval.binary("y", "p"), "g", None, "recall")
+    assert findings.problems == []
+    assert [each.claim for each in findings.notes] == ["g=0 does slightly worse than the rest"]
+
+
+def test_scores_that_are_too_high():
+    log = churn().with_columns(s=pl.col("s").sqrt())
+    assert said(found(binary(log), None, None), "calibration") == [
+        f"Scores are too high: they average {log['s'].mean():.3f}, but the observed rate in those "
+        f"20,000 rows is {log['y'].mean():.3f}."
+    ]
+
+
+def test_scores_that_are_too_sure_on_both_sides():
+    log = churn(offset=0).with_columns(s=1 / (1 + (-4 * pl.col("seen")).exp()))
+    (each,) = found(binary(log), None, None).problems
+    words = " ".join([each.claim, *each.details])
+    assert "to 1 are too high" in words
+    assert "are too low" in words
+
+
+def test_a_regressions_bias():
+    log = rows().with_columns(p=pl.col("seen") + 0.5)
+    assert said(found(log.eval.regression(pl.lit(0.0), "p"), None, None), "calibration") == [
+        f"bias is too high: it is {log['p'].mean():.3f}, and should be 0."
+    ]
+
+
+@pytest.mark.parametrize(("spread", "count"), [(1, 0), (0.6, 1)])
+def test_quantiles_that_are_too_close(spread, count):
+    """The target is skewed, so its true median lies below its mean."""
+    levels = {q: pl.lit(float(np.exp(spread * ndtri(q)))) for q in (0.1, 0.5, 0.9)}
+    findings = found(rows().eval.regression(pl.col("seen").exp(), quantiles=levels))
+    claims = [each.claim for each in findings.checks["calibration"].findings if each.is_problem]
+    assert claims == ["coverage_0.8 is too low"] * count
+
+
+def test_right_quantiles_of_a_constant_model_are_no_problem():
+    log = rows().with_columns(y=np.random.default_rng(0).poisson(2, 20_000))
+    assert (
+        found(log.eval.regression("y", quantiles={0.1: pl.lit(0), 0.9: pl.lit(4)})).problems == []
+    )
+
+
+def test_reversed_scores_come_first():
+    first = found(binary(churn().with_columns(s=1 - pl.col("s")))).problems[0]
+    assert first.claim.startswith("The scores rank no better than chance")
+
+
+def test_labels_that_are_missing_at_random_are_a_note():
+    findings = found(
+        binary(churn().with_columns(y=pl.when(pl.int_range(pl.len()) % 10 > 0).then("y")))
+    )
+    assert findings.problems == []
+    assert [(each.claim, each.account) for each in findings.notes] == [
+        ("Some labels are missing", "this leaves out 2,000 rows (10.0%).")
+    ]
+
+
+def test_a_segment_with_no_predictions():
+    log = churn().with_columns(s=pl.when(~WEST).then("s"))
+    assert said(found(binary(log)), "labels") == [
+        "More predictions are missing in region=west: "
+        "100.0% of its rows are left out, against 0.0% elsewhere."
+    ]
+
+
+def test_a_frequent_confusion_among_many_classes_is_a_note(tmp_path):
+    """The class 29 is too small for the heat map."""
+    y = np.repeat(np.arange(30), [100] * 29 + [60])
+    log = pl.DataFrame({"y": y, "p": np.where(y == 29, 3, np.where(np.arange(len(y)) % 50, y, 0))})
+    page = report(log.eval.multiclass("y", "p"), tmp_path)
+    assert problems(page) == []
+    assert notes(page) == [
+        "The most frequent confusion is 29 taken for 3: "
+        "60 rows, or 100.0% of that class and 51.7% of all the mistakes."
+    ]
+    target = page.by_id(page.by_id("notes").all("a")[0].attributes["href"][1:])
+    assert target.all("tr")[1].text == "29 3 60 100.0% 51.7%"
+
+
+def test_the_leader_and_a_tie():
+    log = churn(size=3000).with_columns(same="s", old=pl.col("s") + pl.col("unseen").abs() / 3)
+    for models, claim in (["old", "s"], "The best model is s"), (["s", "same"], "No model is"):
+        task = log.eval.binary("y", score=models, threshold=0.5)
+        first = found(task, None, None).notes[0]
+        best = task.leaderboard().row(0, named=True)
+        assert first.claim.startswith(claim)
+        assert first.account.startswith(f"roc_auc is {best['value']:.3f} for s, against")
+
+
+def test_a_problem_of_several_models_is_told_once():
+    log = churn(weak(WEST)).with_columns(same="s")
+    (each,) = found(log.eval.binary("y", score=["s", "same"])).checks["segments"].findings
+    assert each.claim == "region=west does worse than the rest for the model s"
+    assert "The same holds for same." in each.details
+
+
+def test_a_weak_segment_of_queries():
+    query = pl.int_range(pl.len()) // 10
+    log = rows().with_columns(pl.first("region", "day").over(query), q=query)
+    score = pl.when(WEST).then("unseen").otherwise("seen")
+    findings = found(log.eval.retrieval(pl.col("seen") > 1, query="q", score=score))
+    (each,) = findings.problems
+    assert each.claim == "region=west does worse than the rest"
+    assert "queries" in each.account
+
+
+def test_a_summary_finds_what_its_rows_do():
+    task = binary(churn(weak(WEST | (DAY >= 280))))
+    own, stored = found(task), found(task.summarize(by=["region", "day"]))
+    assert [each.claim for each in stored.problems] == [each.claim for each in own.problems]
+    assert len(own.problems) == 3
+
+
+@pytest.mark.parametrize(("offset", "shown"), [(-1, False), (-5, True)])
+def test_rare_positives_add_average_precision(offset, shown):
+    study = Study(binary(churn(offset=offset, size=2000))._source)
+    assert ("average_precision" in [metric.name for metric in study.metrics]) == shown
