@@ -93,8 +93,7 @@ def findings(design: Design, now: pl.DataFrame, before: pl.DataFrame) -> Finding
         threshold = float(calibrator(design.name)(np.array([0.5]))[0])
         return pe.Eval(log).binary("y", score="a", threshold=threshold, **options)._source
 
-    with np.errstate(all="ignore"):
-        return Findings.of(Study(source(now), "segment", "week", reference=source(before)))
+    return Findings.of(Study(source(now), "segment", "week", reference=source(before)))
 
 
 def false_claims(design: Design, runs: int) -> dict[str, float]:

@@ -58,13 +58,24 @@ def number_text(value: float | None, extra_digits: int = 0) -> str:
     return f"{value:.{3 + extra_digits}{style}}"
 
 
+def _digits_to_tell_apart(first: float, second: float) -> int:
+    return next((e for e in range(4) if number_text(first, e) != number_text(second, e)), 0)
+
+
+def number_texts(first: float, second: float) -> tuple[str, str]:
+    """Two numbers, with as many digits as it takes to tell them apart."""
+    extra = _digits_to_tell_apart(first, second)
+    return number_text(first, extra), number_text(second, extra)
+
+
 def estimate_texts(row: Mapping[str, Any], name: str) -> tuple[str, str]:
-    """A metric and its interval, with as many digits as it takes to tell the ends apart."""
-    value, low, high = (row[name + end] for end in ("", "_low", "_high"))
+    """A metric and its interval, if it has one, with the digits that tell the ends apart."""
+    value, low, high = (row.get(name + end) for end in ("", "_low", "_high"))
     if low is None or high is None:
         return number_text(value), ""
-    extra = next((e for e in range(4) if number_text(low, e) != number_text(high, e)), 0)
-    return number_text(value, extra), f"{number_text(low, extra)} to {number_text(high, extra)}"
+    return number_text(value, _digits_to_tell_apart(low, high)), " to ".join(
+        number_texts(low, high)
+    )
 
 
 def meaning_text(metric: Metric[Any]) -> str:

@@ -68,6 +68,8 @@ class Difference:
     """It allows for all the tests of the report."""
     account: str = ""
     """The two values in words, where it takes more than the scope to say whose they are."""
+    dates: str = ""
+    """A sentence on the periods behind them, if `account` leaves those out."""
     is_passing: bool = False
     """Whether it is a spell that has ended."""
 

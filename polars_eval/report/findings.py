@@ -40,9 +40,15 @@ class Findings:
             checks = {name: own for name, (check, share) in run if (own := check(study, share))}
             found = [each for check in checks.values() for each in check.findings]
             found.sort(key=lambda each: -each.size)
-            found = [*facts.leader(study), *found, *facts.left_out(study), *facts.confusion(study)]
+            is_uneven = "labels" in checks and checks["labels"].findings
+            found = [*facts.leader(study), *found, *([] if is_uneven else facts.left_out(study))]
+            found += [*facts.nothing_flagged(study), *facts.confusion(study)]
         problems = [each for each in found if each.is_problem]
         return cls(checks, problems, [each for each in found if not each.is_problem])
+
+    @property
+    def has_tests(self) -> bool:
+        return any(check.tested for check in self.checks.values())
 
     @property
     def cleared(self) -> list[str]:
@@ -50,7 +56,9 @@ class Findings:
         return [
             check.problem
             for check in self.checks.values()
-            if check.tested and not any(each.is_problem for each in check.findings)
+            if check.problem
+            and check.tested
+            and not any(each.is_problem for each in check.findings)
         ]
 
     @property
@@ -62,4 +70,4 @@ class Findings:
     @property
     def untested(self) -> list[str]:
         """The problems that there were too few rows to test for."""
-        return [check.problem for check in self.checks.values() if not check.tested]
+        return [each.problem for each in self.checks.values() if each.problem and not each.tested]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from polars_eval.charts.wording import number_text
+from polars_eval.charts.wording import number_texts
 from polars_eval.report.differences import Cause, Difference, causes
 from polars_eval.report.study import Study
 from polars_eval.sources.source import Names
@@ -42,8 +42,8 @@ class Finding:
 class Check:
     """What came of looking for one kind of problem."""
 
-    problem: str
-    """It continues the words "no evidence of"."""
+    problem: str | None
+    """It continues the words "no evidence of". None is for what goes without saying."""
     tested: bool
     findings: Sequence[Finding] = ()
     differences: Sequence[Difference] = field(default=(), repr=False)
@@ -59,10 +59,7 @@ def in_words(items: Iterable[str], most: int = MOST_NAMED + 1, last: str = "and"
 
 
 def value_texts(difference: Difference) -> tuple[str, str]:
-    """The values before and after, with as many digits as it takes to tell them apart."""
-    before, after = difference.before, difference.after
-    extra = next((e for e in range(4) if number_text(before, e) != number_text(after, e)), 0)
-    return number_text(before, extra), number_text(after, extra)
+    return number_texts(difference.before, difference.after)
 
 
 def of_model(study: Study, model: int) -> str:
@@ -88,7 +85,7 @@ def details(study: Study, cause: Cause, found: Sequence[Difference], peers: str)
     lead = cause.lead
     here = [each for each in found if each.scope == lead.scope]
     own = [e for e in here if e.model == lead.model and e is not lead and not e.is_slight]
-    sentences = []
+    sentences = [lead.dates] * bool(lead.dates)
     for verdict in "worse", "better":
         if names := [each.metric.name for each in own if each.verdict == verdict]:
             opening = f"Also {verdict}" if verdict == lead.verdict else verdict.capitalize()

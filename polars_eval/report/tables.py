@@ -59,7 +59,7 @@ def _headings(metrics: Iterable[Metric[Any]]) -> list[Heading]:
 
 
 def _estimate(row: dict[str, Any], name: str, difference: Difference | None = None) -> Cell:
-    value, interval = estimate_texts({f"{name}_low": None, f"{name}_high": None} | row, name)
+    value, interval = estimate_texts(row, name)
     order = row[name] if row[name] is not None and math.isfinite(row[name]) else None
     return Cell(value, None if order is None else float(order), interval, difference)
 

@@ -50,8 +50,7 @@ def binary(log, **options):
 
 def found(task, by="region", time="day", metrics=None, reference=None):
     reference = None if reference is None else reference._source
-    with np.errstate(all="ignore"):
-        return Findings.of(Study(task._source, by, time, metrics, reference))
+    return Findings.of(Study(task._source, by, time, metrics, reference))
 
 
 def said(findings, check):
@@ -68,7 +67,7 @@ def test_a_sound_model_says_what_was_looked_for(tmp_path):
     assert page.all("h2")[0].text == "Findings: no evidence of a problem"
     assert page.by_id("cleared").text == (
         "There is no evidence of a decline from the reference, a segment that does worse than the "
-        "rest, a decline over time, miscalibration or a model no better than guessing."
+        "rest, a decline over time or miscalibration."
     )
     assert problems(page) == notes(page) == []
     assert "▲" not in page.all("body")[0].all("section")[3].text
@@ -122,21 +121,21 @@ def test_a_small_weak_segment_among_hundreds_is_in_its_chart_and_table(tmp_path)
 
 
 def test_a_slow_decay_is_one_finding():
-    (text,) = said(found(binary(churn(1 - 0.12 * DAY / 364))), "time")
-    assert " fell over time: " in text
-    assert "in the weeks of 2026-10-05 to 2026-12-28, against" in text
+    (each,) = found(binary(churn(1 - 0.12 * DAY / 364))).checks["time"].findings
+    assert each.is_problem
+    assert each.claim.endswith(" fell over time")
+    assert each.details[0].endswith("and in the weeks of 2026-10-05 to 2026-12-28.")
 
 
 def test_a_step_is_dated():
     (text,) = said(found(binary(churn(weak(DAY >= 280)))), "time")
-    assert "in the weeks of 2026-10-12 to 2026-12-28, against" in text
-    assert text.endswith("before that.")
+    assert text.endswith(", starting in the week of 2026-10-12.")
 
 
 def test_an_outage_is_dated():
     (text,) = said(found(binary(churn(weak(DAY.is_between(140, 146), 0.0)))), "time")
     assert "fell for a while" in text
-    assert "in the week of 2026-05-25, against" in text
+    assert "in the week of 2026-05-25, from" in text
 
 
 def test_a_step_in_one_segment_is_put_down_to_it():
@@ -236,6 +235,11 @@ def test_labels_that_are_missing_at_random_are_a_note():
     assert [(each.claim, each.account) for each in findings.notes] == [
         ("Some labels are missing", "this leaves out 2,000 rows (10.0%).")
     ]
+
+
+def test_a_threshold_above_every_score_is_a_note():
+    (each,) = found(binary(churn(), threshold=1.0), None, None).notes
+    assert each.claim == "No row is predicted positive"
 
 
 def test_a_segment_with_no_predictions():

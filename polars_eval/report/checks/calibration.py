@@ -144,7 +144,7 @@ def _against_ideals(study: Study) -> list[Tests]:
 
 
 def _of_ideals(study: Study, found: list[Difference]) -> Iterator[Finding]:
-    """Actual values that tie with a right quantile raise a share, so only a low one is a problem."""
+    """Values that tie with a right quantile raise a share, so only a low one is a problem."""
 
     def may_be_ties(each: Difference) -> bool:
         return isinstance(each.metric.form, Share) and each.is_rise

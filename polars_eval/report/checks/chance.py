@@ -56,4 +56,4 @@ def check(study: Study, share: float) -> Check | None:
                 p_adjusted=lead.p_adjusted,
             )
         )
-    return Check("a model no better than guessing", tested, findings, found)
+    return Check(None, tested, findings, found)

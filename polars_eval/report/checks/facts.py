@@ -8,12 +8,13 @@ from collections.abc import Iterator
 import polars as pl
 
 from polars_eval.charts.confusion import MOST_CLASSES
-from polars_eval.charts.wording import count_text, number_text, share_text, value_text
+from polars_eval.charts.wording import count_text, number_texts, share_text, value_text
 from polars_eval.inputs.models import MODEL
 from polars_eval.questions import confusion as matrices
-from polars_eval.report.checks.labels import LEFT_OUT, what_is_missing
+from polars_eval.report.checks.labels import left_out_text, what_is_missing
 from polars_eval.report.sentences import Finding, Link, in_words, of_model
 from polars_eval.report.study import Study
+from polars_eval.state.binary import BinaryState
 from polars_eval.state.multiclass import MulticlassState
 
 
@@ -29,16 +30,10 @@ def leader(study: Study) -> Iterator[Finding]:
     def named(verdict: str) -> list[str]:
         return [study.models[model] for model in table.filter(verdict=verdict)[MODEL]]
 
-    extra = next(
-        (e for e in range(3) if len({number_text(r["value"], e) for r in (first, second)}) > 1), 0
-    )
-    values = [
-        f"{number_text(r['value'], extra)} for {study.models[r[MODEL]]}" for r in (first, second)
-    ]
-    account, link = (
-        f"{metric} is {values[0]}, against {values[1]}.",
-        Link("models", (), "leaderboard"),
-    )
+    texts = number_texts(first["value"], second["value"])
+    own, rival = (study.models[row[MODEL]] for row in (first, second))
+    account = f"{metric} is {texts[0]} for {own}, against {texts[1]} for {rival}."
+    link = Link("models", (), "leaderboard")
     if first["verdict"] == "best":
         p_adjusted = max(table["p_adjusted"].drop_nulls())
         yield Finding(f"The best model is {named('best')[0]}", account, link, p_adjusted=p_adjusted)
@@ -55,9 +50,17 @@ def left_out(study: Study) -> Iterator[Finding]:
         claim = f"There are no {unit.plural} to judge"
         yield Finding(claim, reason, Link("all"), is_problem=True, size=math.inf)
     elif state.n_missing[0]:
-        count, share = unit.counted(state.n_missing[0]), share_text(LEFT_OUT.estimate(state)[0])
-        account = f"this leaves out {count} ({share})."
+        account = f"this leaves out {left_out_text(study)}."
         yield Finding(f"Some {what_is_missing(study)} are missing", account, Link("all"))
+
+
+def nothing_flagged(study: Study) -> Iterator[Finding]:
+    """With rare positives, the default threshold often lies above every score."""
+    state = study.states()[study.leader]
+    if isinstance(state, BinaryState) and state.fn[0] and not (state.tp + state.fp)[0]:
+        claim = f"No row is predicted positive{of_model(study, study.leader)}"
+        account = "recall is 0, whatever the accuracy. A threshold may be too high."
+        yield Finding(claim, account, Link("all", (), "confusion_matrix"))
 
 
 def confusions(study: Study) -> pl.DataFrame | None:

@@ -45,6 +45,11 @@ def what_is_missing(study: Study) -> str:
     return "predictions" if unscored else "labels"
 
 
+def left_out_text(study: Study) -> str:
+    state = study.states()[0]
+    return f"{study.unit.counted(state.n_missing[0])} ({share_text(LEFT_OUT.estimate(state)[0])})"
+
+
 def check(study: Study, share: float) -> Check | None:
     by_segment, by_time = len(study.slicings) > 1, study.periods is not None
     whole = study.states()[0]
@@ -77,18 +82,16 @@ def check(study: Study, share: float) -> Check | None:
         wide = [e for e in found if abs(e.after - e.before) >= SLIGHT and (e.is_rise or e.account)]
         for cause in causes(wide, [], 0):
             lead, (rest, own) = cause.lead, _share_texts(cause.lead)
-            where, account = (
-                "at some times",
-                lead.account.replace("it was", "the share left out was", 1),
-            )
+            where, account = "at some times", f"the share left out went {lead.account}"
             if section == "segments":
                 where = f"in {lead.scope.text}"
                 account = (
                     f"{own} of its {study.unit.plural} are left out, against {rest} elsewhere."
                 )
             peers = in_words(f"{e.scope.text} ({share_text(e.after)})" for e in cause.peers)
-            details = [f"Also in {peers}."] * bool(peers)
-            details.append(f"The {study.unit.plural} that remain may not be typical.")
+            details = [lead.dates] * bool(lead.dates) + [f"Also in {peers}."] * bool(peers)
+            details.append(f"In all, this leaves out {left_out_text(study)}.")
+            details.append("Those that remain may not be typical.")
             affected = lead.contrast.rows_after / _all_rows(whole)[0]
             findings.append(
                 Finding(

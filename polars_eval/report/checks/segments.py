@@ -40,11 +40,12 @@ def check(study: Study, share: float) -> Check | None:
         lead = cause.lead
         rest, own = sentences.value_texts(lead)
         how = "slightly worse" if lead.is_slight else "worse"
+        claim = f"{lead.scope.text} does {how} than the rest"
         rows = study.unit.counted(study.states(lead.scope.names)[0].n[lead.scope.number])
         findings.append(
             sentences.finding(
                 lead,
-                f"{lead.scope.text} does {how} than the rest{sentences.of_model(study, lead.model)}",
+                claim + sentences.of_model(study, lead.model),
                 f"{lead.metric.name} is {own} in its {rows}, against {rest} in the other segments.",
                 Link("segments", lead.scope.names, lead.metric.name),
                 sentences.details(study, cause, found, "Also behind the rest:"),

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime, time
+from datetime import date, datetime, time
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from polars_eval.charts.periods import TIME, Periods
+from polars_eval.charts.periods import Periods
 from polars_eval.charts.segments import PERIOD
 from polars_eval.charts.wording import value_text
 from polars_eval.inference.changes import Reading
@@ -74,7 +74,9 @@ def timelines(
         merged = [each.rolled_up(pairs) for each in snapshot.reduced(finer)]
         finer, pairs = tuple(pairs.columns), merged[0].segments
         snapshot = Snapshot(snapshot.models, snapshot.needs, {finer: merged})
-    blocks = [Block(*periods[at : at + length][[0, -1]]) for at in range(0, len(periods), length)]
+    values = periods.to_list()
+    spans = (values[at : at + length] for at in range(0, len(values), length))
+    blocks = [Block(span[0], span[-1]) for span in spans]
     found = []
     for number in followed:
         places = np.flatnonzero(pairs["segment"] == number)
@@ -112,24 +114,34 @@ def over_time(
             course = series.course()
             bare = metric, model, line.scope, course.contrast, p_adjusted
             account = _account(course, line.blocks, study.periods, *words(Difference(*bare)))
-            found.append(Difference(*bare, account, course.shape == "spell"))
+            found.append(Difference(*bare, *account, course.shape == "spell"))
     return Outcome(found, bool(np.isfinite(p_values).any()))
 
 
-def _account(course: Course, blocks: list[Block], periods: Periods, before: str, after: str) -> str:
+def _account(
+    course: Course, blocks: list[Block], periods: Periods, before: str, after: str
+) -> tuple[str, str]:
+    """Words that continue "it fell", and a sentence with any dates that they leave out."""
+
     def during(span: tuple[int, int]) -> str:
-        first, last = blocks[span[0]].first, blocks[span[1]].last
-        ends = " to ".join(dict.fromkeys(map(_period_text, (first, last))))
-        if periods.unit not in (None, "day"):
-            return f"in the {periods.unit}{'s' * (first != last)} of {ends}"
-        if isinstance(pl.Series([first]).dtype, TIME):
-            return f"on {ends}" if first == last else f"from {ends}"
-        return f"where {periods.name} is {ends}"
+        return _span_text(blocks[span[0]].first, blocks[span[1]].last, periods)
 
     if course.before is None:
-        return f"it was {after} {during(course.after)}, against {before} at other times."
-    earlier = "before that" if course.shape == "step" else during(course.before)
-    return f"it was {after} {during(course.after)}, against {before} {earlier}."
+        return f"to {after} {during(course.after)}, from {before} at other times.", ""
+    if course.shape == "step":
+        first = blocks[course.after[0]].first
+        return f"from {before} to {after}, starting {_span_text(first, first, periods)}.", ""
+    dates = f"These are its values {during(course.before)}, and {during(course.after)}."
+    return f"from {before} early on to {after} lately.", dates
+
+
+def _span_text(first: object, last: object, periods: Periods) -> str:
+    ends = " to ".join(dict.fromkeys(map(_period_text, (first, last))))
+    if periods.unit not in (None, "day"):
+        return f"in the {periods.unit}{'s' * (first != last)} of {ends}"
+    if isinstance(first, date):
+        return f"on {ends}" if first == last else f"from {ends}"
+    return f"where {periods.name} is {ends}"
 
 
 def _period_text(period: object) -> str:
