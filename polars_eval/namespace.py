@@ -66,6 +66,7 @@ class Eval(Generic[Frame]):
         score: Predictions | None = None,
         positive: Label | None = None,
         threshold: ModelThreshold | None = None,
+        value: Column | None = None,
         weight: Column | None = None,
         count: Column | None = None,
         cluster: Column | None = None,
@@ -79,7 +80,8 @@ class Eval(Generic[Frame]):
         predicted
             Predicted labels. Beside text labels, a Boolean means "predicted positive".
         score
-            In place of `predicted`: numbers, where higher means more likely `positive`.
+            Numbers, where higher means more likely `positive`. Beside `predicted`, they serve
+            ranking metrics, losses and sweeps, and the counts come from `predicted`.
             For several models, either takes a list, a selector, or a mapping of name to column.
             They are judged on the rows that are complete for all, under a first key `model`.
         positive
@@ -88,6 +90,8 @@ class Eval(Generic[Frame]):
             A row is predicted positive when `score >= threshold`. A number, a column, or a table
             from `pick_threshold`. The default of 0.5 applies only to scores in [0, 1].
             For several models, also a mapping from their names to any of those.
+        value
+            An amount for each row, such as money, which `tp_value` and `value_recall` sum.
         weight
             Sampling weights.
         count
@@ -118,6 +122,7 @@ class Eval(Generic[Frame]):
             score=score,
             positive=positive,
             threshold=threshold,
+            value=value,
             weight=weight,
             count=count,
             cluster=cluster,
@@ -132,6 +137,7 @@ class Eval(Generic[Frame]):
         scores: ModelScores | None = None,
         classes: Iterable[Label] | None = None,
         zero_division: ZeroDivision = 0,
+        value: Column | None = None,
         weight: Column | None = None,
         count: Column | None = None,
         cluster: Column | None = None,
@@ -153,8 +159,8 @@ class Eval(Generic[Frame]):
             else the sorted labels.
         zero_division
             In an average over classes, an undefined rate counts as 0, or is left out with "skip".
-        weight, count, cluster
-            As in `binary`.
+        value, weight, count, cluster
+            As in `binary`. `one_vs_all` and the sweeps give the metrics of `value`.
 
         Examples
         --------
@@ -179,6 +185,7 @@ class Eval(Generic[Frame]):
             scores=scores,
             classes=classes,
             zero_division=zero_division,
+            value=value,
             weight=weight,
             count=count,
             cluster=cluster,

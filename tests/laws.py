@@ -100,7 +100,17 @@ def counts_are_repeated_rows(ask, log):
 
 
 def scaling_the_weights_changes_no_rate(ask, log):
-    amounts = "tp", "fp", "fn", "tn", "support", "count", "positives", "weight"
+    amounts = (
+        "tp",
+        "fp",
+        "fn",
+        "tn",
+        "support",
+        "count",
+        "positives",
+        "weight",
+        pl.selectors.ends_with("_value"),
+    )
     expected = ask(log, weight="w").drop(*amounts, strict=False)
     for factor in 1e-20, 1e20:
         assert_same(ask(log, weight=pl.col("w") * factor).drop(*amounts, strict=False), expected)

@@ -99,6 +99,7 @@ def probability(y, s, w):
     return {
         "log_loss": div(-w @ np.log(given), w.sum()),
         "brier": div(w @ (s - y) ** 2, w.sum()),
+        "observed_expected": div(w @ y, w @ s),
         "mean_score": div(w @ s, w.sum()),
         "ece": div(abs(np.bincount(bins, w * (s - y))).sum(), w.sum()),
     }

@@ -24,6 +24,7 @@ def arguments_of(kind):
 
 
 CLASSES = arguments_of("multiclass")["classes"]
+OF_VALUES = ["tp_value", "fp_value", "fn_value", "tn_value", "value_recall"]
 OF_QUANTILES = [
     "quantile_loss",
     "coverage_0.8",
@@ -53,9 +54,9 @@ TABLES = [
 
 
 def metric_names(kind):
-    """The catalogue, less the metrics that read quantiles, which the kind's example has none of."""
+    """The catalogue, less the metrics of quantiles and of values, which the examples lack."""
     names = (entry.example.name for entry in ALL_KINDS[kind].catalogue.values())
-    return [name for name in names if name not in OF_QUANTILES]
+    return [name for name in names if name not in OF_QUANTILES + OF_VALUES]
 
 
 def make_log(kind, seed=0, rows=240, segments=3):

@@ -118,7 +118,11 @@ def test_bad_data(on, case):
 
 BAD_ARGUMENTS = {
     "no model": (lambda e: e.binary("label"), "predicted=", "score="),
-    "two models": (lambda e: e.binary("label", "guess", score="prob"), "predicted=", "score="),
+    "two decisions": (
+        lambda e: e.binary("label", "guess", score="prob", threshold=0.3),
+        "predicted=",
+        "threshold=",
+    ),
     "no class model": (lambda e: e.multiclass("label"), "predicted=", "scores="),
     "values": (lambda e: e.regression("label", np.zeros(3)), "predicted=", "with_columns"),
     "Series": (lambda e: e.regression(pl.Series([1]), "prob"), "actual=", "column name"),

@@ -62,6 +62,7 @@ class Estimate:
         values, plain = Metrics([self.metric], self.confidence), Metrics([self.metric], None)
 
         def draw(slicing: Slicing) -> Chart:
+            slicing = slicing.behind(self.metric)
             if slicing.models:
                 segments = slicing.largest(min(2 * MOST_POINTS // len(slicing.models), MOST_POINTS))
                 return self._points_of_models(segments, segments.ask(values))
@@ -77,7 +78,7 @@ class Estimate:
         values = Metrics([self.metric], self.confidence)
 
         def draw(slicing: Slicing) -> Chart:
-            segments = slicing.lines()
+            segments = slicing.behind(self.metric).lines()
             return self._trend(segments, periods, segments.ask_by_period(values))
 
         return Drawing([values], draw)

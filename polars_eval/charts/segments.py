@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from polars_eval.charts.wording import joined, largest_note, row_texts
 from polars_eval.inputs.models import MODEL, names_of
 from polars_eval.inputs.segments import Slicings
 from polars_eval.kinds import unit_of
+from polars_eval.metrics.metric import Metric
 from polars_eval.questions.metrics import one_vs_all
 from polars_eval.questions.question import Question, Slice
 from polars_eval.sources.source import Snapshot
@@ -44,7 +45,22 @@ class Slicing:
             parts = {keys: models[:most] for keys, models in snapshot.parts.items()}
             self.snapshot = Snapshot(snapshot.models[:most], snapshot.needs, parts)
             self.notes = [f"Showing the first {most} of {len(every):,} models."]
+        self.label_free = False
+        """Whether a segment's rows are all those that have a prediction."""
         self._largest: dict[int, Segments] = {}
+
+    def behind(self, metric: Metric[Any]) -> Slicing:
+        """The same segments, with the rows that this metric rests on."""
+        if not metric.label_free:
+            return self
+        wider = Slicing(self.whole, self.names, self.notable)
+        wider.label_free = True
+        return wider
+
+    def counted(self, own: Slice) -> Slice:
+        if not self.label_free:
+            return own
+        return own._replace(states=[state.with_unlabelled for state in own.states])
 
     def largest(self, most: int) -> Segments:
         if most not in self._largest:
@@ -116,7 +132,7 @@ class Segments:
         self.slicing, self.keyed = slicing, bool(slicing.names)
         self.unit = unit_of(slicing.settings)
         self.title = joined(slicing.names)
-        every = slicing.snapshot.slice(slicing.names)
+        every = slicing.counted(slicing.snapshot.slice(slicing.names))
         sizes = pl.Series(every.states[0].n)
         largest, priority = _is_among_largest(sizes, most).to_numpy(), sizes.rank("max")
         notable = slicing.notable[: -(-most // 2)]  # The largest keep half of the room.
@@ -149,7 +165,9 @@ class Segments:
         With several models, it also has MODEL_NUMBER.
         """
         numbers = pl.DataFrame({SEGMENT: np.arange(self.chosen.sum(), dtype=np.uint32)})
-        return self._ask(self._snapshot, WithKeys(question, numbers), self.slicing.names)
+        return self._ask(
+            self._snapshot, WithKeys(question, numbers, self.slicing.counted), self.slicing.names
+        )
 
     def _ask(self, snapshot: Snapshot, question: Question, names: list[str]) -> pl.DataFrame:
         table = snapshot.ask(question, Slicings({}, [names]))
@@ -167,7 +185,9 @@ class Segments:
             segment = keys[:, :-1].to_struct().rle_id().to_numpy()
         chosen, number = self.chosen[segment], (np.cumsum(self.chosen) - 1)[segment]
         shown = pl.DataFrame({SEGMENT: number, PERIOD: keys[PERIOD]}).filter(chosen)
-        return self._ask(snapshot.only(names, chosen), WithKeys(question, shown), names)
+        return self._ask(
+            snapshot.only(names, chosen), WithKeys(question, shown, self.slicing.counted), names
+        )
 
     def heading(self, what: str) -> str:
         return f"{what} by {self.title}" if self.keyed else what
@@ -239,15 +259,23 @@ class ModelPanels(Segments):
 class WithKeys(Question):
     """A question with other key columns, so that a user's key can have any name, such as `n`."""
 
-    def __init__(self, question: Question, keys: pl.DataFrame) -> None:
+    def __init__(
+        self,
+        question: Question,
+        keys: pl.DataFrame,
+        rows: Callable[[Slice], Slice] = lambda own: own,
+    ) -> None:
+        """`rows` gives the states that answer, from a snapshot's own."""
         super().__init__(question.verb, question.needs, question.metrics)
-        self.question, self.keys = question, keys
+        self.question, self.keys, self.rows = question, keys, rows
 
     def result(self, slices: Iterable[Slice]) -> pl.DataFrame:
-        return self.question.result(each._replace(keys=self.keys) for each in slices)
+        return self.question.result(self.rows(each)._replace(keys=self.keys) for each in slices)
 
     def result_of_models(self, slices: Sequence[Slice]) -> pl.DataFrame:
-        return self.question.result_of_models([each._replace(keys=self.keys) for each in slices])
+        return self.question.result_of_models(
+            [self.rows(each)._replace(keys=self.keys) for each in slices]
+        )
 
 
 def largest_classes(classes: pl.DataFrame, most: int) -> tuple[pl.DataFrame, list[str]]:

@@ -19,6 +19,7 @@ from polars_eval.inputs.thresholds import DEFAULT_THRESHOLD
 from polars_eval.questions.question import SegmentQuestion
 from polars_eval.questions.request import Asked
 from polars_eval.questions.sweeps import count_metrics
+from polars_eval.rows.binary import uses_default_threshold
 from polars_eval.sources.source import Source
 
 DEFAULT_METRICS = ["precision", "recall", "specificity", "f1"]
@@ -44,8 +45,7 @@ def _draw(slicing: Slicing, question: SegmentQuestion, names: list[str]) -> Char
     segments, settings, (table,) = lines.segments, slicing.settings, lines.ask(question)
     table = table.with_columns(pl.col("marked").fill_nan(None))
     span = _span(table["threshold"])
-    is_given = settings.threshold is not None or "threshold" in settings.names
-    if lines.classes is None and not is_given and within_unit(*span):
+    if lines.classes is None and uses_default_threshold(settings) and within_unit(*span):
         table = table.with_columns(marked=DEFAULT_THRESHOLD)
     title, notes = segments.heading("Threshold sweep"), [segments.size_note, *lines.notes]
     marked = table.drop_nulls("marked")

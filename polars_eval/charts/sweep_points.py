@@ -12,6 +12,7 @@ from polars_eval.charts.lines import line_count
 from polars_eval.charts.style import ZOOM_BELOW
 from polars_eval.inputs.thresholds import Grid, edges_met
 from polars_eval.kernel.arrays import Array
+from polars_eval.kernel.spill import in_memory
 from polars_eval.metrics.metric import Metric
 from polars_eval.questions.question import Answer, SegmentQuestion, for_each_score
 from polars_eval.questions.sweeps import sweep_needs
@@ -23,6 +24,7 @@ from polars_eval.state.columns import ACTUAL, GRID, SEGMENT, N
 from polars_eval.state.needs import PREDICTIONS, Needs, RowValue
 from polars_eval.state.problems import BinaryProblem
 from polars_eval.state.sweep import Sweep
+from polars_eval.state.values import row_terms
 
 MOST_STEPS = 100
 STEPS_IN_A_CHART = 1200
@@ -92,6 +94,9 @@ class _CountedFromRows(BinaryProblem):
         amount = cells.LENGTH
         if weight is not None:
             table, amount = table.with_columns(weight=weight), pl.sum("weight")
-        found = cells.grouped(table.lazy(), keys, [amount.alias(N)], cells.engine_for(table))
+        terms = row_terms(self.state, self.state.needs)
+        table = table.with_columns(pl.Series(n, in_memory(own)) for n, own in terms.items())
+        sums = [amount.alias(N), *map(pl.sum, terms)]
+        found = cells.grouped(table.lazy(), keys, sums, cells.engine_for(table))
         found = found.cast({SEGMENT: pl.Int64, GRID: pl.Int64})
         return found, found[GRID].to_numpy()

@@ -10,7 +10,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from polars_eval.errors import EvalError
-from polars_eval.inference import bootstrap, bounded, budgets, classes, counts, ranks, ratios, sums
+from polars_eval.inference import (
+    bootstrap,
+    bounded,
+    budgets,
+    classes,
+    counts,
+    joint,
+    ranks,
+    ratios,
+    sums,
+)
 from polars_eval.inference.bootstrap import Bootstrap
 from polars_eval.inference.estimate import (
     Estimate,
@@ -37,8 +47,10 @@ from polars_eval.metrics.metric import (
     OfCounts,
     OfRanks,
     Ordinal,
+    OverExpected,
     Share,
     SignedRatio,
+    SkewedMean,
 )
 from polars_eval.state.base import State
 from polars_eval.state.needs import Needs
@@ -92,8 +104,13 @@ class Confidence:
         return needs
 
     def _needs(self, metric: Metric[Any], influences: bool) -> Needs:
-        needs = Needs(rows=influences)
+        needs = Needs(rows=influences, value_spread=metric.needs.value)
         match metric.form:
+            case SkewedMean(loss):
+                needs |= sums.needs_for_skewed(loss, self.weighted)
+                needs |= Needs(losses=(loss.kept,) * influences)
+            case OverExpected() as form:
+                needs |= sums.needs_for_expected(form, self.weighted, influences)
             case Mean(loss):
                 skewed = metric.range[0] >= 0 and not isinstance(metric.form, BoundedMean)
                 needs |= sums.needs_for(loss, self.weighted, skewed)
@@ -174,6 +191,8 @@ def estimate(metric: Metric[Any], state: Any) -> Estimate:
     """A metric's value and uncertainty in closed form. Its form says which state it reads."""
     state = metric.basis(state)
     match metric.form:
+        case OfCounts() if joint.is_needed(metric, state):
+            return joint.estimate(metric, state)
         case OfCounts() | Share(binary=True):
             return counts.estimate(metric, state)
         case Share() as form:
@@ -190,6 +209,10 @@ def estimate(metric: Metric[Any], state: Any) -> Estimate:
             return budgets.estimate(metric, form, state)
         case BoundedMean() as form:
             return bounded.estimate(metric, form, state)
+        case SkewedMean() as form:
+            return sums.of_skewed_mean(metric, form, state)
+        case OverExpected() as form:
+            return sums.over_expected(metric, form, state)
         case Mean() as form:
             return sums.of_mean(metric, form, state)
         case LossRatio() as form:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polars_eval.inference import counts, sums
+from polars_eval.inference import counts, joint, sums
 from polars_eval.inference.estimate import SIDES, Z95, Estimate, student
 from polars_eval.inference.influence import Design, Influence
 from polars_eval.inference.intervals import Confidence
@@ -93,7 +93,9 @@ def test(old: Estimate, new: Estimate, apart: int, alike: Array, z: float) -> Te
         found = _delong(old, new, difference, size, z)
     else:
         found = _from_influences(old, new, apart, difference, size, z)
-        if not isinstance(form, Mean | LossRatio | SignedRatio | Median):
+        # A sum of values is tested as a mean is. Its intervals' tails are shared by both models.
+        sums_values = old.metric.needs.value and old.metric.is_total
+        if not isinstance(form, Mean | LossRatio | SignedRatio | Median) and not sums_values:
             found = found.more_cautious(_from_intervals(old, new, difference, z))
     ends = found.ends * _link_slope(old, new, found.ends[1] - found.ends[0])
     return Test(np.stack([ends.min(axis=0), ends.max(axis=0)]), found.p_value)
@@ -121,8 +123,9 @@ def _from_influences(
     metric, states = old.metric, [s for s in (old.state, new.state) if isinstance(s, BinaryState)]
     variance, design = _variance(old, new, apart, difference)
     freedom, variance = np.minimum(design.freedom, size - 1), design.effect * variance
-    if states and metric.needs.only_counts:
-        variance = variance + np.maximum(*(counts.unseen_disagreement(metric, s) for s in states))
+    if states and metric.needs.only_cells:
+        unseen = (joint if metric.needs.value else counts).unseen_disagreement
+        variance = variance + np.maximum(*(unseen(metric, state) for state in states))
     if isinstance(metric.form, BoundedMean):
         # Lumpy values can all differ alike by chance. One made-up row that differs the other way
         # sets a floor, which takes six rows for a finding, as the sign test does.

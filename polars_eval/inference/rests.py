@@ -104,7 +104,9 @@ class Rests:
         worse = np.sign(value[size:] - value[:size]) * (
             1 if self.metric.direction == "higher" else -1
         )
-        bounded = estimated.span is not None or self.metric.is_total
+        bounded = estimated.span is not None or (
+            self.metric.is_total and self.metric.needs.only_counts
+        )
         if design is not None:
             worse = np.where(np.isnan(design.effect[:size]), np.nan, worse)
         found[tried] = worse * abs(two_groups(own, rest, bounded))

@@ -10,9 +10,10 @@ import numpy as np
 from polars_eval.inference.estimate import SIDES, Z95, Estimate, student, widened
 from polars_eval.inference.influence import Design, Influence, Records
 from polars_eval.kernel.arrays import Array, effective_size, ratio
-from polars_eval.metrics.metric import LossRatio, Mean, Metric, mean
+from polars_eval.metrics.metric import LossRatio, Mean, Metric, OverExpected, SkewedMean, mean
 from polars_eval.state import columns
 from polars_eval.state.base import State
+from polars_eval.state.binary import BinaryState
 from polars_eval.state.columns import SQUARED_WEIGHT
 from polars_eval.state.needs import Loss, Needs
 from polars_eval.state.regression import ERROR_SIZE, RegressionState
@@ -96,6 +97,81 @@ def of_mean(metric: Metric[Any], form: Mean, state: State) -> Estimate:
         skewed = partial(_loss_interval, state, form.loss, value, variance)
         found.ends, found.plain_ends = partial(skewed, TAIL), partial(skewed, 0)
     return found
+
+
+def needs_for_skewed(loss: Loss[Any], weighted: bool) -> Needs:
+    return needs_for(loss, weighted, True) | Needs(
+        losses=(loss.cubed.by_squared_weight,) * weighted
+    )
+
+
+def _by_squares(state: State, loss: Loss[Any]) -> Array:
+    """The sum by squared weight, which without weights is the plain sum."""
+    exact = loss.by_squared_weight
+    return state.loss(exact if state.holds(exact) else loss)
+
+
+def _score_reach(variance: Array, growth: Array, z: Array) -> Array:
+    """The distance d to a score limit, at which the variance has become `variance + growth × d`."""
+    return np.asarray((z**2 * growth + np.sqrt((z**2 * growth) ** 2 + 4 * z**2 * variance)) / 2)
+
+
+def of_skewed_mean(metric: Metric[Any], form: SkewedMean, state: State) -> Estimate:
+    """Student's interval, which on the side of the longer tail becomes a score interval.
+
+    A mean's variance grows with the mean by its third moment over its second, as a count's does.
+    """
+    found, loss = of_mean(metric, form, state), form.loss
+    value, size, variance = found.value, _size(state), _loss_variance(state, loss)
+    first, second, third = (_by_squares(state, each) for each in (loss, loss.squared, loss.cubed))
+    cubes = third - 3 * value * second + 3 * value**2 * first
+    cubes -= value**3 * state.weighed_by(SQUARED_WEIGHT).total
+    cubes = np.where((abs(cubes) > 1e-12 * abs(third)) & (variance > 0), cubes, 0)
+    squares = state.loss(loss.squared) - value * state.loss(loss)
+    growth = np.maximum(SIDES * np.nan_to_num(ratio(ratio(cubes, squares), state.total)), 0)
+
+    def ends(z: float, design: Design) -> Array:
+        reach = student(z, np.minimum(design.freedom, size - 1)) * np.sqrt(design.effect)
+        error = standard_error(variance, size)
+        return np.asarray(value + SIDES * _score_reach(error**2, growth, reach))
+
+    found.ends, found.plain_ends = ends, found.ends
+    return found
+
+
+def needs_for_expected(form: OverExpected, weighted: bool, influences: bool) -> Needs:
+    losses = form.expected, form.expected.squared, form.of_positives
+    by_squares = tuple(loss.by_squared_weight for loss in losses) * weighted
+    return Needs(losses=losses + by_squares + (form.expected.kept,) * influences)
+
+
+def over_expected(metric: Metric[Any], form: OverExpected, state: BinaryState) -> Estimate:
+    """A score interval for the ratio θ, from the variance of the sum of w (y - θ s).
+
+    Towards the upper end, that variance grows with the positives that were missed, as a Poisson
+    count's does. They may weigh as much as the rows that the scores expect them among. Towards the
+    lower end it grows with the high scores that were missed.
+    """
+    value, expected = metric.estimate(state), state.loss(form.expected)
+    losses = form.expected, form.expected.squared, form.of_positives
+    first, second, shared = (_by_squares(state, loss) for loss in losses)
+    positives = state.weighed_by(SQUARED_WEIGHT).positives
+    spread = np.maximum(positives - 2 * value * shared + value**2 * second, 0)
+    heavy = np.fmax(ratio(positives, state.positives), ratio(first, expected))
+    growth = np.stack(
+        [value * ratio(second, expected) / 2, heavy * ratio(state.negatives, state.total)]
+    )
+
+    def ends(z: float, design: Design) -> Array:
+        reach = _score_reach(spread, growth, widened(z, design))
+        return np.asarray(value + SIDES * ratio(reach, expected))
+
+    def influence(records: Records) -> Influence:
+        score, segment = records.column(columns.total(form.expected.kept.name)), records.segment
+        residual = records.column(columns.ACTUAL) - value[segment] * score
+        return records.single(ratio(residual, expected[segment]))
+
+    return Estimate(metric, state, value, ends, influence, span=None)
 
 
 def of_ratio(metric: Metric[Any], form: LossRatio[Any], state: State) -> Estimate:

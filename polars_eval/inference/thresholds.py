@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_eval.inference import counts
+from polars_eval.inference import counts, joint
 from polars_eval.inference.counts import CountModel
 from polars_eval.inference.estimate import widened
-from polars_eval.inference.intervals import Confidence, around
+from polars_eval.inference.intervals import Confidence, around, estimate
 from polars_eval.kernel.arrays import Array, fold_runs, sum_by
+from polars_eval.kernel.threads import interruptible
 from polars_eval.metrics.counts import PRECISION, RECALL, SELECTION_RATE
 from polars_eval.metrics.metric import Metric, NoInterval, linked
 from polars_eval.state.binary import BinaryState
@@ -21,6 +22,8 @@ from polars_eval.state.counts import Counts
 from polars_eval.state.needs import Needs
 from polars_eval.state.problems import BinaryProblem
 from polars_eval.state.sweep import Sweep
+
+THRESHOLDS_AT_A_TIME = 1 << 14
 
 
 def needs_for(confidence: Confidence | None) -> Needs:
@@ -49,19 +52,38 @@ def add_intervals(
         flagged = score >= thresholds.astype(score.dtype).take(segment)
         return BinaryState.of_rows(state, state.size, segment, own.truth(), flagged)
 
+    def critical_values(metric: Metric[Any]) -> Array:
+        """One for each segment. A formula over two sets of rows takes the largest of its parts'."""
+        if len({part.label_free for part in metric.named}) > 1:
+            parts = (part for part in metric.parts if not isinstance(part.form, NoInterval))
+            return np.max(list(map(critical_values, parts)), axis=0)  # type: ignore[no-any-return]
+        return widened(confidence.z, estimate(metric, halfway(metric.label_free)).design)
+
     @cache
     def ends(metric: Metric[Any]) -> Array:
         if metric.form is None or isinstance(metric.form, NoInterval):
             return np.full((2, len(sweep.segment)), np.nan)
         reach = np.array(confidence.z)
         if confidence.clustered:
-            design = counts.estimate(metric, halfway(metric.label_free)).design
-            reach = widened(confidence.z, design)[sweep.segment]
-        model = CountModel(metric, metric.basis(sweep), squared and metric.basis(squared))
-        found = linked(None if model.form is None else model.form.link, model.interval(reach))
+            reach = critical_values(metric)[sweep.segment]
+        if joint.is_needed(metric, sweep):
+            found = _joint_intervals(metric, sweep, squared, reach)
+        else:
+            model = CountModel(metric, metric.basis(sweep), squared and metric.basis(squared))
+            found = linked(None if model.form is None else model.form.link, model.interval(reach))
         return around(1.0 * metric.estimate(sweep), found, metric)
 
     sweep.ends = ends
+
+
+def _joint_intervals(metric: Metric[Any], sweep: Sweep, squared: Sweep | None, z: Array) -> Array:
+    """They take dozens of working arrays, so a few thresholds are done at a time."""
+    found, z = np.empty((2, len(sweep.segment))), np.broadcast_to(z, sweep.segment.shape)
+    for start in interruptible(range(0, len(z), THRESHOLDS_AT_A_TIME)):
+        at = np.arange(start, min(start + THRESHOLDS_AT_A_TIME, len(z)))
+        model = joint.JointModel(metric, sweep.take(at), squared and squared.take(at))
+        found[:, at] = model.interval(z[at])
+    return found
 
 
 def rates_in_bins(

@@ -152,6 +152,11 @@ class Spec:
     def with_threshold(self, threshold: Threshold) -> Spec:
         if "score" not in self.settings.score_roles:
             raise EvalError("threshold= applies to a binary score=. Drop it, or pass score=.")
+        if "predicted" in self.columns:
+            raise EvalError(
+                "predicted= and threshold= both say which rows are predicted positive. Drop "
+                "threshold= to judge the logged decisions, or predicted= to cut the score."
+            )
         spec = replace(
             self.with_columns(threshold=None).with_settings(threshold=None), cutoffs=None
         )

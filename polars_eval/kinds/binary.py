@@ -17,10 +17,12 @@ from polars_eval.kinds.kind import ROW, Example, Kind, new_prediction
 from polars_eval.kinds.labels import check_labels, label_roles, seen_labels
 from polars_eval.metrics.budgets import BUDGETS
 from polars_eval.metrics.counts import COUNTS, RATES
+from polars_eval.metrics.money import MONEY
 from polars_eval.metrics.probability import PROBABILITY
 from polars_eval.metrics.ranking import RANKING
 from polars_eval.reduction.plans import Plan
 from polars_eval.reduction.reduced import Reduced
+from polars_eval.rows.base import is_present
 from polars_eval.rows.binary import BinaryRows, predicted_positive, predicts_flags
 from polars_eval.state.binary import BinaryState
 from polars_eval.state.columns import (
@@ -44,10 +46,10 @@ def _roles(
     threshold: Threshold | None = None,
     **shared: Column | None,
 ) -> Spec:
-    if (predicted is None) == (score is None):
+    if predicted is None and score is None:
         raise EvalError(
-            "binary takes exactly one of predicted= (labels) and score= (numbers, where higher "
-            'means more likely positive), as in binary("churn", score="p_churn").'
+            "binary needs predicted= (labels), score= (numbers, where higher means more likely "
+            'positive) or both, as in binary("churn", score="p_churn").'
         )
     label = None if positive is None else labels.as_label("positive", positive)
     settings = Settings("binary", positive=label)
@@ -55,17 +57,26 @@ def _roles(
     return spec if threshold is None else spec.with_threshold(threshold)
 
 
-def _challenger(spec: Spec, model: ClassScores, _: object) -> Spec:
-    return (
-        spec.with_columns(score=model) if "score" in spec.columns else new_prediction(spec, model)
-    )
+def _challenger(spec: Spec, model: ClassScores, data: pl.DataFrame | pl.LazyFrame) -> Spec:
+    """Where the task has both `predicted` and `score`, the column's type says which it is."""
+    if "score" not in spec.columns:
+        return new_prediction(spec, model)
+    rival = spec.with_columns(score=model, predicted=None)
+    if "predicted" not in spec.columns:
+        return rival
+    columns = {"own": rival.columns["score"], "score": spec.columns["score"]}
+    own, score = data.lazy().select(**columns).collect_schema().dtypes()
+    is_score = own.is_numeric() and (score.is_integer() or not own.is_integer())
+    return rival if is_score else new_prediction(spec.with_columns(score=None), model)
 
 
 def _plan(plan: Plan, rows: BinaryRows) -> None:
     needs, cells = plan.needs, plan.cells
     is_positive = rows.positive.fill_null(False) if needs.unlabelled else rows.positive
     cells.keys[ACTUAL], plan.flags[ACTUAL] = rows.actual, is_positive
-    if needs.predictions or not rows.settings.has_scores:
+    if needs.unlabelled and rows.value is not None:  # A row with no value is kept apart too.
+        cells.keys[ACTUAL] = pl.when(is_present(*rows.columns["value"])).then(rows.actual)
+    if needs.predictions or "predicted" in rows.columns:
         cells.keys[PREDICTED], plan.flags[PREDICTED] = rows.predicted, rows.flagged
     positive = 1 if rows.settings.positive is None else rows.settings.positive
     plan.positives = dict.fromkeys(label_roles(rows.settings), positive)
@@ -144,7 +155,7 @@ BINARY = Kind(
     rows=BinaryRows,
     plan=_plan,
     state=_state,
-    metrics=[*COUNTS, *RATES, *RANKING, *BUDGETS, *PROBABILITY],
+    metrics=[*COUNTS, *RATES, *RANKING, *BUDGETS, *PROBABILITY, *MONEY],
     defaults=_defaults,
     headlines=["prevalence", "precision", "recall", "roc_auc"],
     charts=["confusion_matrix", "roc", "pr", "lift", "calibration", "threshold_sweep"],

@@ -75,7 +75,8 @@ class Evaluator:
 
     def __init__(self, expr: pl.Expr, metrics: Sequence[Metric[Any]], settings: Settings) -> None:
         self.expr, self.names = expr.meta.undo_aliases(), {metric.name for metric in metrics}
-        self.tolerance = WEIGHTED_ROUNDING if settings.weighted else ROUNDING
+        of_values = any(metric.needs.value for metric in metrics)
+        self.tolerance = WEIGHTED_ROUNDING if settings.weighted or of_values else ROUNDING
         # Metrics such as mcc and r2 are differences of terms near 1, whatever their own size.
         self.differences = {m.name for m in metrics if m.range[0] < 0 and m.range[1] == 1}
         self._prepared: dict[tuple[pl.DataType, ...], tuple[Any, pl.Expr, pl.DataType]] = {}

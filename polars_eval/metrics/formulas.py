@@ -86,12 +86,12 @@ def _grows_with_rows(expr: pl.Expr, parts: Sequence[Metric[Any]]) -> bool:
 def _form_of(parts: Sequence[Metric[Any]]) -> Form:
     """A formula over metrics of the same counts is one more function of those counts."""
     forms = [part.form for part in parts if not isinstance(part.form, NoInterval)]
-    if not forms or not all(part.needs.only_counts for part in parts):
-        return None
-    if len({part.label_free for part in parts}) > 1:
+    if not forms or not all(part.needs.only_cells for part in parts):
         return None
     if all(isinstance(f, OfCounts) or (isinstance(f, Share) and f.binary) for f in forms):
         return OfCounts()
+    if len({part.label_free for part in parts}) > 1:
+        return None
     if all(isinstance(form, OfClasses | Share) for form in forms):
         return OfClasses(macro=any(isinstance(form, OfClasses) and form.macro for form in forms))
     return None

@@ -84,8 +84,22 @@ class BoundedMean(Mean):
 
 
 @dataclass(frozen=True)
+class SkewedMean(Mean):
+    """The mean of a value of either sign, whose tail may be long on either side."""
+
+
+@dataclass(frozen=True)
+class OverExpected:
+    """The weight of the positives, over the sum of a probability."""
+
+    expected: Loss[Any]
+    of_positives: Loss[Any]
+    """The same probability on the positive rows, and 0 on the others."""
+
+
+@dataclass(frozen=True)
 class OfCounts:
-    """Any other function of the four confusion counts."""
+    """Any other function of the four confusion counts, or of the value in their cells."""
 
 
 @dataclass(frozen=True)
@@ -182,6 +196,7 @@ Form: TypeAlias = (
     | AtBudget
     | AverageOfRanks
     | Mean
+    | OverExpected
     | LossRatio[Any]
     | SignedRatio
     | Median

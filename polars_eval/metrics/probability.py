@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from polars_eval.inputs.thresholds import Grid
 from polars_eval.kernel.arrays import Array, ratio, sum_by
-from polars_eval.metrics.metric import ANY, UNIT, Metric, NoInterval, mean_loss, needing_no_label
+from polars_eval.metrics.metric import (
+    ANY,
+    POSITIVE,
+    UNIT,
+    Metric,
+    NoInterval,
+    OverExpected,
+    SkewedMean,
+    mean,
+    mean_loss,
+    needing_no_label,
+)
 from polars_eval.rows.base import LabelledScore
 from polars_eval.state.columns import ACTUAL, SCORE_SUM, SEGMENT, weight_column
 from polars_eval.state.counts import ScoreCounts
@@ -42,13 +52,9 @@ def _ece(problem: BinaryProblem) -> Array:
     return ratio(gaps.sum(axis=1), problem.positives + problem.negatives)
 
 
-_MEAN_SCORE = mean_loss(
-    "mean_score",
-    "Mean score, with or without a label.",
-    Loss[LabelledScore]("mean_score", lambda c: c.score.cast(pl.Float64), unlabelled=True),
-    direction=None,
-    range=ANY,
-)
+_SCORE = Loss[LabelledScore]("mean_score", lambda c: c.score.cast(pl.Float64), unlabelled=True)
+_EXPECTED = Loss[LabelledScore]("expected", lambda c: c.probability)
+_OF_POSITIVES = Loss[LabelledScore]("expected of positives", lambda c: c.probability * c.positive)
 
 PROBABILITY: list[Metric[ScoreCounts]] = [
     mean_loss(
@@ -74,5 +80,27 @@ PROBABILITY: list[Metric[ScoreCounts]] = [
         NoInterval(),
         needs_scores=True,
     ),
-    needing_no_label(replace(_MEAN_SCORE, needs_scores=True)),
+    Metric(
+        "observed_expected",
+        "Positives over the sum of the labelled rows' scores. Above 1, the scores are too low.",
+        lambda c: ratio(c.positives, c.loss(_EXPECTED)),
+        PROBABILITIES | Needs(losses=(_EXPECTED,)),
+        None,
+        POSITIVE,
+        OverExpected(_EXPECTED, _OF_POSITIVES),
+        ideal=1,
+        needs_scores=True,
+    ),
+    needing_no_label(
+        Metric(
+            "mean_score",
+            "Mean score, with or without a label.",
+            lambda c: mean(c, _SCORE),
+            Needs(losses=(_SCORE,)),
+            None,
+            ANY,
+            SkewedMean(_SCORE),
+            needs_scores=True,
+        )
+    ),
 ]

@@ -28,7 +28,8 @@ class Comparison(SegmentQuestion):
     def __init__(
         self, baseline: Settings, challenger: Settings, asked: Iterable[Asked], ci: CI
     ) -> None:
-        default = [name for name in KINDS[baseline.kind].defaults(baseline) if name != "prevalence"]
+        usual = [KINDS[baseline.kind].defaults(settings) for settings in (baseline, challenger)]
+        default = [name for name in usual[0] if name in usual[1] and name != "prevalence"]
         # A challenger may lack the task's quantiles, or its point prediction.
         shared = [name for name in default if name in KINDS[baseline.kind].defaults(challenger)]
         metrics = request.resolve(
@@ -39,7 +40,8 @@ class Comparison(SegmentQuestion):
             if metric.needs_scores and not challenger.has_scores:
                 raise EvalError(
                     f"{metric.name!r} needs scores, and the challenger is one column of labels. "
-                    "Pass its score columns as a list or a mapping."
+                    "Pass its score as a float column or, for several classes, its score columns "
+                    "as a list or a mapping."
                 )
             for part in metric.named:
                 if part.for_task is not None:

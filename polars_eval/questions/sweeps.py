@@ -22,6 +22,7 @@ from polars_eval.questions import request
 from polars_eval.questions.metrics import MetricColumns
 from polars_eval.questions.question import Answer, SegmentQuestion, for_each_score
 from polars_eval.questions.request import Asked
+from polars_eval.rows.base import Rule
 from polars_eval.state.needs import PROBABILITIES, RANKING, Needs
 from polars_eval.state.problems import BinaryProblem
 from polars_eval.state.sweep import Sweep
@@ -37,7 +38,7 @@ def count_metrics(
     settings.require_scores(verb)
     metrics = request.resolve(settings, asked, default, kind=BINARY, extra=extra)
     parts = [part for metric in metrics for part in metric.named]
-    if others := [part.name for part in parts if not part.needs.only_counts]:
+    if others := [part.name for part in parts if not part.needs.only_cells]:
         raise EvalError(
             f"{verb} takes metrics of tp, fp, fn and tn, but {listing(others)} does not depend "
             "on a threshold. Ask for it with .metrics(...)."
@@ -47,11 +48,18 @@ def count_metrics(
     return metrics
 
 
-def sweep_needs(grid: Grid | None, metrics: Iterable[Metric[Any]] = ()) -> Needs:
-    needs = RANKING
-    if grid is not None:
-        needs = Needs(grid=grid) | (PROBABILITIES if grid.spans_probabilities else Needs())
-    return needs.with_unlabelled() if request.needs_of(metrics).unlabelled else needs
+def sweep_needs(
+    grid: Grid | None, metrics: Iterable[Metric[Any]] = (), bounded: Iterable[Metric[Any]] = ()
+) -> Needs:
+    """`bounded` are those of the metrics that get intervals."""
+    wanted, spread = request.needs_of(metrics), request.needs_of(bounded).value
+    rules = tuple(rule for rule in wanted.rules if rule == Rule.VALUES)
+    needs = Needs(grid=grid, rules=rules, value=wanted.value, value_spread=spread)
+    if grid is None:
+        needs |= RANKING
+    elif grid.spans_probabilities:
+        needs |= PROBABILITIES
+    return needs.with_unlabelled() if wanted.unlabelled else needs
 
 
 def sweep_table(sweep: Sweep, metrics: Iterable[Metric[Any]]) -> pl.DataFrame:
@@ -102,7 +110,7 @@ def threshold_sweep(
         metrics = columns.columns(sweep, False, sweep.ends or np.asarray)
         return Answer(sweep.segment, sweep_table(sweep, []).hstack(metrics))
 
-    needs = sweep_needs(grid, wanted) | needs_for(confidence)
+    needs = sweep_needs(grid, wanted, columns.uncertain) | needs_for(confidence)
     return SegmentQuestion("threshold_sweep", needs, for_each_score(answer))
 
 

@@ -31,8 +31,20 @@ from polars_eval.state.binary import BinaryState
 from polars_eval.state.needs import Needs
 from polars_eval.state.problems import BinaryProblem, ClassifierState
 from polars_eval.state.sweep import Sweep
+from polars_eval.state.values import VALUE
 
-_NEED_NO_POSITIVES = {"fp", "tn", "fpr", "specificity", "tnr", "selection_rate", "n", "n_missing"}
+_NEED_NO_POSITIVES = {
+    "fp",
+    "tn",
+    "fpr",
+    "specificity",
+    "tnr",
+    "selection_rate",
+    "n",
+    "n_missing",
+    "fp_value",
+    "tn_value",
+}
 """A threshold can be picked for these from negatives alone, as for a budget of false alarms."""
 
 
@@ -106,7 +118,7 @@ def pick_threshold(
         segment, table = for_each_score(pick)(state)
         return Answer(None if isinstance(state, BinaryState) else segment, table)
 
-    needs = sweep_needs(grid, named) | needs_for(confidence if ends else None)
+    needs = sweep_needs(grid, named, bounded) | needs_for(confidence if ends else None)
     return SegmentQuestion("pick_threshold", needs, answer)
 
 
@@ -153,7 +165,7 @@ def _good_enough(merit: Array, sweep: Sweep) -> Array:
     best = fold_runs(np.maximum, merit, sweep.bounds)
     scale = fold_runs(np.maximum, _magnitude(merit), sweep.bounds)
     rounding: Array | float = 1e-14
-    if sweep.state.settings.weighted:  # a running sum of weights rounds once for each row
+    if sweep.state.settings.weighted or VALUE in sweep.others:  # A running sum rounds each row.
         rounding = (sweep.with_unlabelled.state.n * np.finfo(np.float64).eps).clip(
             1e-14, WEIGHTED_ROUNDING
         )

@@ -28,6 +28,7 @@ from polars_eval.state.columns import (
     aggregate,
 )
 from polars_eval.state.needs import Loss, Needs
+from polars_eval.state.values import value_terms
 
 
 @dataclass
@@ -70,6 +71,8 @@ class Plan:
         for peak in self.needs.peaks:
             largest = aggregate(columns.largest(peak.name), rows.if_active(peak.value(rows)))
             self.cells.measures.append(largest)
+        if self.needs.value and rows.value is not None:
+            self.values[columns.ROW_VALUE] = rows.value
         self.kept |= {each.name: each.value(rows) for each in self.needs.kept}
 
     @property
@@ -78,11 +81,15 @@ class Plan:
         return self.rows.with_unlabelled if self.needs.unlabelled else self.rows
 
     def amounts(self, among: pl.Expr | None = None) -> dict[Measure, pl.Expr]:
-        """How many complete rows there are and what they weigh, `among` those that qualify."""
+        """The number, weight and value of the complete rows, `among` those that qualify."""
         measures = _amounts(self.rows, among)
         if self.needs.unlabelled:
             wider = _amounts(self.widest, among).items()
             measures |= {columns.WITH_UNLABELLED[name]: amount for name, amount in wider}
+        for name, term in value_terms(self.needs).items():
+            value = term(self.rows.value)
+            value = value if among is None else pl.when(among).then(value).otherwise(0.0)
+            measures[name] = self.weighted_sum(name, value, columns.weight_power(name) == 2)
         return {name: amount.alias(name) for name, amount in measures.items()}
 
     def _rows_of(self, loss: Loss[Any] | None) -> Rows:
@@ -181,6 +188,9 @@ class Plan:
         if self.needs.distinct_rows:
             for name, value in self.values.items():
                 self.cells.keys[columns.value_key(name)] = self.widest.if_active(value)
+        if self.kept and columns.ROW_VALUE in self.values:
+            value = rows.if_active(self.values[columns.ROW_VALUE])
+            self.kept[columns.ROW_VALUE] = value.fill_null(0.0)
         if self.kept and self.needs.unlabelled:
             self.kept[columns.COMPLETE] = rows.complete
         if self.kept and rows.weight is not None:

@@ -24,13 +24,15 @@ MOST_ROWS = 2**63 - 1
 
 
 class Rule(StrEnum):
-    """A rule on scores that only some results depend on. Summaries store these names."""
+    """A rule that only some results depend on. Summaries store these names."""
 
     PREDICTIONS = "predictions"
     """The default threshold needs scores in [0, 1]."""
     PROBABILITIES = "probabilities"
     DISTRIBUTION = "distribution"
     """A row's scores for all the classes add up to 1."""
+    VALUES = "values"
+    """No positive row has a negative value, so that a share of their value has a meaning."""
     UNLABELLED_PREDICTIONS = "unlabelled predictions"
     UNLABELLED_PROBABILITIES = "unlabelled probabilities"
 
@@ -87,9 +89,9 @@ class Rows:
         self._model = len(batch.models)
         batch.models.append(self)
         self._type_guards: list[Guard] = []
-        self.sampling_weight, self.count = (
+        self.sampling_weight, self.count, self.value = (
             self.number(role).cast(pl.Float64) if role in columns else None
-            for role in ("weight", "count")
+            for role in ("weight", "count", "value")
         )
 
     @property
@@ -149,18 +151,19 @@ class Rows:
 
     @cached_property
     def with_unlabelled(self) -> Self:
-        """The same columns, with a row that lacks only its label taken as complete."""
+        """The same columns, with a row that lacks only its label or its value taken as complete."""
         if self.all_finite:
             return self
         wider = copy(self)
         vars(wider).pop("active", None)
-        wider.complete = self._all_present("predicted by all", ("actual",))
+        wider.complete = self._all_present("predicted by all", ("actual", "value"))
         return wider
 
     @property
     def unscored(self) -> pl.Expr:
         """Whether a row has a label but no prediction."""
-        model = [p for r, p in self._present.items() if r not in ("actual", "weight", "count")]
+        of_the_row = "actual", "weight", "count", "value"
+        model = [flag for role, flag in self._present.items() if role not in of_the_row]
         return self._present["actual"] & ~pl.all_horizontal(model)
 
     @cached_property
@@ -205,7 +208,35 @@ class Rows:
             total = self.repeats.cast(pl.Int128).sum()
             too_many = pl.when(total > MOST_ROWS).then(total)
             amounts.append(Guard(too_many, too_many_rows, aggregated=True))
-        return [*self._type_guards, *amounts]
+        return [*self._type_guards, *amounts, *self._value_guards(rules)]
+
+    @property
+    def sought(self) -> pl.Expr:
+        """Whether a row is a positive. With several classes, each row is one for its own."""
+        return pl.lit(True)
+
+    def _value_guards(self, rules: Container[Rule]) -> list[Guard]:
+        if (value := self.value) is None:
+            return []
+        name = self.settings.names["value"]
+
+        def infinite(found: float) -> str:
+            return (
+                f"{name!r} holds {found!r}, and value= must be finite. Correct those rows, or "
+                f"drop them with .filter({as_code(name)}.is_finite())."
+            )
+
+        def negative(found: float) -> str:
+            return (
+                f"{name!r} holds {found!r} on a positive row, and value_recall is a share of "
+                f"amounts that are not negative. Use value={as_code(name)}.abs() or "
+                '.clip(0), or take the net ratio of "tp_value" and "fn_value" in a formula.'
+            )
+
+        guards = [] if self.all_finite else [self.guard(value, value.is_infinite(), infinite)]
+        if Rule.VALUES in rules:
+            guards.append(self.guard(value, (value < 0) & self.sought, negative, Rule.VALUES))
+        return guards
 
     def unlabelled_guards(self, rules: Container[Rule]) -> list[Guard]:
         """The guards on predictions, extended to the unlabelled rows as far as `rules` ask."""
@@ -236,7 +267,8 @@ class Rows:
             "the default threshold of 0.5 suits only probabilities. Pass threshold=..., "
             'or ask only for ranking metrics such as "roc_auc".'
             if rule == Rule.PREDICTIONS
-            else "log_loss, brier, ece, calibration and an integer thresholds= need probabilities. "
+            else "log_loss, brier, ece, observed_expected, calibration and an integer thresholds= "
+            "need probabilities. "
             "Convert the scores first (from a logit: 1 / (1 + (-logit).exp())), "
             "or pass thresholds= as a list."
         )

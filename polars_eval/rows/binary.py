@@ -18,10 +18,11 @@ class BinaryRows(Rows):
     def __init__(self, settings: Settings, columns: Columns, batch: Batch) -> None:
         super().__init__(settings, columns, batch)
         self.actual = self.label("actual")
-        if "score" not in columns:
+        if "score" in columns:
+            self.score, self.score_dtype = self.number("score"), float_dtype(columns["score"][1])
+        if "predicted" in columns:
             self.predicted = self.label("predicted")
             return
-        self.score, self.score_dtype = self.number("score"), float_dtype(columns["score"][1])
         fixed = pl.lit(fixed_threshold(settings.threshold), pl.Float64)
         self.threshold = self.number("threshold") if "threshold" in columns else fixed
         self.predicted = meets(self.score, self.score_dtype, self.threshold)
@@ -40,10 +41,14 @@ class BinaryRows(Rows):
     def labelled_score(self) -> LabelledScore:
         return LabelledScore(self.positive, self.score, self.score_dtype)
 
+    @property
+    def sought(self) -> pl.Expr:
+        return self.positive
+
     def guards(self, rules: Container[Rule]) -> list[Guard]:
         if "score" not in self.columns:
             return super().guards(rules)
-        given = self.settings.threshold is not None or "threshold" in self.settings.names
+        given = not uses_default_threshold(self.settings)
         name = repr(self.settings.names["score"])
         return super().guards(rules) + [
             self.probability_guard(name, self.score, self.score, rule)
@@ -64,6 +69,10 @@ class BinaryRows(Rows):
         return [*guards, Guard(pl.when(lacking).then(1), lambda _: message, rule)]
 
 
+def uses_default_threshold(settings: Settings) -> bool:
+    return settings.threshold is None and not {"threshold", "predicted"} & settings.names.keys()
+
+
 def predicts_flags(settings: Settings, dtypes: Mapping[str, pl.DataType]) -> bool:
     """Whether `predicted` is a Boolean beside text labels, and so means "predicted positive"."""
     given = "predicted" in settings.names and dtypes["predicted"] == pl.Boolean
@@ -75,6 +84,6 @@ def predicts_flags(settings: Settings, dtypes: Mapping[str, pl.DataType]) -> boo
 def predicted_positive(
     settings: Settings, predicted: pl.Expr, dtypes: Mapping[str, pl.DataType]
 ) -> pl.Expr:
-    if settings.has_scores or predicts_flags(settings, dtypes):
+    if "predicted" not in settings.names or predicts_flags(settings, dtypes):
         return predicted
     return labels.is_positive(predicted, dtypes["predicted"], settings.positive)

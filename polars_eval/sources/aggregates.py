@@ -23,21 +23,18 @@ from polars_eval.sources.packing import Field, Packed
 from polars_eval.sources.samples import LabelSamples
 from polars_eval.state import moments
 from polars_eval.state.columns import (
-    ACTIVE,
     CELLS,
     ROWS,
     SEGMENT,
     WEIGHT,
-    WITH_UNLABELLED,
     Measure,
-    N,
     totals_of,
     value_key,
+    weight_power,
 )
 from polars_eval.state.needs import Needs
 
 GROUP = staged_key(0)
-_ROW_COUNTS = {N, ACTIVE, WITH_UNLABELLED[N], WITH_UNLABELLED[ACTIVE]}
 
 _ONCE_A_GROUP = pl.lit(0).sum().alias("once a group")
 """Under `over`, the streaming engine copies a group's aggregates to each of its rows before it
@@ -54,6 +51,7 @@ def can_aggregate(plan: Plan) -> bool:
         and len(plan.rows.batch.stages) == len(plan.anchored)
         and not (needs.clusters or needs.distinct_rows)
         and not (needs.unlabelled and columns_to_gather(plan))
+        and (_counts_by_case(plan) or not needs.value)
         and keys <= plan.flags.keys() | plan.rows.columns.keys()
     )
 
@@ -98,8 +96,8 @@ class Aggregated:
         totals = [m for m in plan.cells.measures if m.meta.output_name() not in elsewhere]
         if estimates_only and WEIGHT in self.amounts:
             # Only intervals read the squared weights, and the number of rows in each case.
-            totals += [amounts[name] for name in self.amounts if name in _ROW_COUNTS]
-            self.amounts = [n for n in self.amounts if n in (WEIGHT, WITH_UNLABELLED[WEIGHT])]
+            totals += [amounts[name] for name in self.amounts if not weight_power(name)]
+            self.amounts = [name for name in self.amounts if weight_power(name) == 1]
         self.totals = [measure.meta.output_name() for measure in totals]
         self.labels = {key: LabelSamples(plan, key) for key in keys if key in plan.positives}
         aggregates = witnesses(plan.guards) + totals

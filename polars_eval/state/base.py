@@ -64,7 +64,7 @@ class State:
             self.cache[name] = self.cells[name].to_numpy()
         return np.asarray(self.cache[name])
 
-    def _resampled(self, measure: Measure) -> Array:
+    def resampled(self, measure: Measure) -> Array:
         values = self.column(measure)
         return values if self.multipliers is None else values * self.multipliers
 
@@ -72,12 +72,12 @@ class State:
         return sum_by(values, self.column(SEGMENT), self.size)
 
     def sum(self, measure: Measure) -> Array:
-        return self.per_segment(self._resampled(measure))
+        return self.per_segment(self.resampled(measure))
 
     @cached_property
     def weight(self) -> Array:
         """The weight of each cell."""
-        return self._resampled(self.amount if self.settings.weighted else N)
+        return self.resampled(self.amount if self.settings.weighted else N)
 
     @cached_property
     def total(self) -> Array:

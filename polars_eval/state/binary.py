@@ -12,7 +12,7 @@ import polars as pl
 
 from polars_eval.errors import EvalError, listing
 from polars_eval.kernel.arrays import Array, sum_by
-from polars_eval.kernel.spill import Kept
+from polars_eval.kernel.spill import Kept, in_memory
 from polars_eval.state.base import State
 from polars_eval.state.columns import (
     ACTIVE,
@@ -28,8 +28,9 @@ from polars_eval.state.columns import (
     Measure,
     N,
 )
-from polars_eval.state.counts import ScoreCounts
+from polars_eval.state.counts import Counts, ScoreCounts
 from polars_eval.state.problems import BinaryProblem, ClassifierState
+from polars_eval.state.values import row_terms
 
 
 @dataclass(kw_only=True)
@@ -55,24 +56,28 @@ class BinaryState(ClassifierState, ScoreCounts):
                 "Give both sides the same two, as with .replace(...)."
             )
 
-    def _split(self, *flags: str) -> Array:
-        """The weight per segment for each combination of the flags, along the first axis."""
+    def _split(self, values: Array, *flags: str) -> Array:
+        """The sum per segment for each combination of the flags, along the first axis."""
         group, ways = self.column(SEGMENT), 2 ** len(flags)
         for flag in flags:
             group = 2 * group + self.column(flag)
-        totals = sum_by(self.weight, group, ways * self.size)
+        totals = sum_by(values, group, ways * self.size)
         return np.moveaxis(totals.reshape(*totals.shape[:-1], self.size, ways), -1, 0)
 
     @cached_property
     def counts(self) -> tuple[Array, Array, Array, Array]:  # type: ignore[override]
-        tn, fp, fn, tp = self._split(ACTUAL, PREDICTED)
+        tn, fp, fn, tp = self._split(self.weight, ACTUAL, PREDICTED)
         return tp, fp, fn, tn
+
+    def summed(self, measure: Measure) -> Counts:
+        tn, fp, fn, tp = self._split(self.resampled(measure), ACTUAL, PREDICTED)
+        return Counts(tp, fp, fn, tn)
 
     @cached_property
     def _classes(self) -> Array:
         if PREDICTED in self.cells.columns:
             return np.stack([self.fp + self.tn, self.tp + self.fn])
-        return self._split(ACTUAL)
+        return self._split(self.weight, ACTUAL)
 
     @cached_property
     def positives(self) -> Array:
@@ -126,6 +131,7 @@ class BinaryState(ClassifierState, ScoreCounts):
         if source.settings.weighted:
             weight = source.kept[ROW_WEIGHT]
             rows |= {ACTIVE: n * (weight > 0), WEIGHT: weight, SQUARED_WEIGHT: source.row_squares()}
+        rows |= {name: in_memory(own) for name, own in row_terms(source, source.needs).items()}
         amounts = {name: sum_by(values, cell, 4 * size) for name, values in rows.items()}
         kept = source.kept | {SEGMENT: segment, ACTUAL: actual, PREDICTED: predicted}
         return cls.of_counts(source, size, amounts, kept)

@@ -139,6 +139,7 @@ def moments_in(table: pl.DataFrame) -> list[str]:
 # The columns that are kept for every row, beside SEGMENT, ACTUAL, PREDICTED and CLUSTER.
 ROW_WEIGHT = "weight"
 ROW_COUNT = "count"
+ROW_VALUE = "value"
 
 
 def kept_score(score: int) -> str:

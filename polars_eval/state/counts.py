@@ -11,6 +11,7 @@ import numpy as np
 from polars_eval.kernel.arrays import Array
 from polars_eval.kernel.steps import Statistic
 from polars_eval.rows.base import LabelledScore
+from polars_eval.state.columns import Measure
 from polars_eval.state.needs import Loss
 from polars_eval.state.problems import BinaryProblem
 
@@ -53,6 +54,10 @@ class Counts:
     def with_unlabelled(self) -> Counts:
         """The counts of every row that has a prediction, with any label for those that lack one."""
         return self
+
+    def summed(self, measure: Measure) -> Counts:
+        """Another measure of the same four cells, such as their value."""
+        raise NotImplementedError
 
 
 class RankedCounts(Counts, ABC):

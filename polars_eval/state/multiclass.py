@@ -42,6 +42,7 @@ from polars_eval.state.columns import (
 from polars_eval.state.counts import Counts, RankedCounts, ScoreCounts
 from polars_eval.state.needs import Loss
 from polars_eval.state.problems import BinaryProblem, ClassifierState
+from polars_eval.state.values import value_terms
 
 FEWER_CLASSES = (
     "Use fewer segments, or check that the labels are classes and not IDs; "
@@ -212,6 +213,7 @@ class MulticlassState(ClassifierState):
         listed, indices = self.listed, {p: i for i, p in enumerate(self.classes.score_places)}
         amounts = [ACTIVE, WEIGHT, SQUARED_WEIGHT] if self.settings.weighted else [N]
         counts = {name: listed.weighed_by(name).counts for name in amounts}
+        counts |= {name: listed.summed(name).counts for name in value_terms(self.needs)}
         order = np.argsort(listed.place, kind="stable")
         wider = None if self.with_unlabelled is self else self.with_unlabelled.binary_tasks()
         for place, units in enumerate(
@@ -261,8 +263,16 @@ class OneVsAll(ScoreCounts):
         self.weight = state.weight.take(state.active, axis=-1)
         tp, fp, fn, tn, self.segment_total = self._count(self.weight)
         if tn.dtype.kind == "f":  # by subtraction, an empty cell would hold a rounding error
-            tn = np.maximum(tn, 0) * (self._count(np.ones(len(actual), np.int64))[3] > 0)
+            tn = np.maximum(tn, 0) * self._has_true_negatives
         super().__init__(tp, fp, fn, tn)
+
+    @cached_property
+    def _has_true_negatives(self) -> Array:
+        return self._count(np.ones(len(self.actual), np.int64))[3] > 0
+
+    def summed(self, measure: Measure) -> Counts:
+        tp, fp, fn, tn, _ = self._count(self.state.resampled(measure)[..., self.state.active])
+        return Counts(tp, fp, fn, tn * self._has_true_negatives)
 
     def _count(self, weight: Array) -> tuple[Array, ...]:
         right, size = weight * (self.actual == self.predicted), len(self.units)

@@ -88,6 +88,10 @@ class Needs:
     """Whether the scores between those thresholds are summed."""
     bin_bits: int | None = None
     """The fineness of the score bins that stand in for `ranking` in a summary."""
+    value: bool = False
+    """Whether `value=` is summed in every cell, and held for any rows that are."""
+    value_spread: bool = False
+    """Whether the sums that give its variance are taken too."""
     unscored: bool = False
     unlabelled: bool = False
     """Whether rows that lack only their label are counted and held too, apart from the others."""
@@ -133,6 +137,12 @@ class Needs:
     def only_counts(self) -> bool:
         """Whether confusion counts are enough."""
         return self in (Needs(), PREDICTIONS, ALL_PREDICTIONS)
+
+    @property
+    def only_cells(self) -> bool:
+        """Whether confusion counts are enough, with the value in each of their cells."""
+        rules = tuple(rule for rule in self.rules if rule != Rule.VALUES)
+        return replace(self, value=False, rules=rules).only_counts
 
     def with_unlabelled(self) -> Needs:
         """The same needs, with the unlabelled rows read too, and held to the same rules."""

@@ -13,7 +13,7 @@ from polars_eval.inputs.thresholds import Grid
 from polars_eval.kernel.arrays import Array, bounds_of, sum_by
 from polars_eval.kernel.curves import Curve
 from polars_eval.kernel.ranking import Ranking
-from polars_eval.kernel.spill import mapped
+from polars_eval.kernel.spill import Column, mapped
 from polars_eval.state.base import State
 from polars_eval.state.columns import (
     ACTUAL,
@@ -27,6 +27,7 @@ from polars_eval.state.columns import (
 from polars_eval.state.counts import Counts
 from polars_eval.state.needs import Needs
 from polars_eval.state.problems import BinaryProblem
+from polars_eval.state.values import row_terms, value_terms
 
 ALL_ROWS = "with unlabelled"
 Sums: TypeAlias = dict[str, tuple[Array, Array]]
@@ -50,6 +51,9 @@ class Sweep(Counts):
             return self
         counts = self.others[ALL_ROWS].counts
         return Sweep(self.state.with_unlabelled, self.segment, self.threshold, *counts)
+
+    def summed(self, measure: Measure) -> Counts:
+        return self.others[measure]
 
     @property
     def n(self) -> Array:
@@ -89,6 +93,8 @@ class Sweep(Counts):
         sweep = cls.at_grid(problem, grid, amount)
         if needs.unlabelled and (wider := problem.with_unlabelled) is not problem:
             sweep.others[ALL_ROWS] = cls.at_grid(wider, grid, amount)
+        for measure in () if squared else value_terms(needs):
+            sweep.others[measure] = cls.at_grid(problem, grid, measure)
         return sweep
 
     @classmethod
@@ -104,7 +110,7 @@ class Sweep(Counts):
         rankings = [_ranking_for(problem, needs, each) for each in (False, True)[: 1 + squared]]
         totals: list[Sums] = [{"": (problem.positives, problem.negatives)}] * len(rankings)
         # Only a curve's own end makes its last counts exactly zero.
-        if state.settings.weighted or needs.unlabelled:
+        if state.settings.weighted or needs.unlabelled or needs.value:
             totals = [_ends_of(own, state.size) for own in rankings]
 
         def sweep(points: Curve, totals: Sums) -> Sweep:
@@ -206,7 +212,9 @@ class Sweep(Counts):
 def _ranking_for(problem: BinaryProblem, needs: Needs, squared: bool) -> Ranking:
     """The rows in order, with an amount for each further sum that the sweep needs."""
     wider = problem.with_unlabelled if needs.unlabelled else problem
-    state, amounts = wider.state, {}
+    state, amounts = wider.state, dict[str, Column]()
+    if not squared:
+        amounts.update(row_terms(state, needs).items())
     if wider is not problem:
         complete = state.row_values(COMPLETE)
         weight = state.kept_squares() if squared else state.row_weights

@@ -101,6 +101,8 @@ class Contents:
         needs = request.needs_of(metrics) | confidence.needs(metrics)
         if settings.score_classes is not None:
             needs |= (request.needs_of(PROBABILITY) | confidence.needs(PROBABILITY)).per_class()
+        has_value = "value" in settings.names
+        needs |= Needs(value=has_value, value_spread=has_value)
         if self.score_bins is not None:
             bits = self.score_bins.bit_length() - 1
             needs |= Needs(grid=self.grid, grid_scores=True, bin_bits=bits)

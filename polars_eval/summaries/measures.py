@@ -14,6 +14,7 @@ from polars_eval.questions.question import Question
 from polars_eval.state import columns, moments
 from polars_eval.state.columns import ACTIVE, CELLS, ROWS, SQUARED_WEIGHT, WEIGHT, Measure, N
 from polars_eval.state.needs import Needs
+from polars_eval.state.values import value_terms
 
 
 def held(tables: Mapping[str, pl.DataFrame]) -> dict[str, list[Measure]]:
@@ -23,6 +24,7 @@ def held(tables: Mapping[str, pl.DataFrame]) -> dict[str, list[Measure]]:
 def wanted(settings: Settings, needs: Needs) -> dict[str, set[Measure]]:
     """The stored measures that meet these needs, by the name of their table."""
     amounts = {N, ACTIVE, WEIGHT, SQUARED_WEIGHT} if settings.weighted else {N}
+    amounts |= value_terms(needs).keys()
     scores = range(settings.score_count)
     in_cells = {ROWS, *amounts, *[columns.UNSCORED] * needs.unscored}.union(
         (columns.total(loss.name) for loss in needs.losses if not loss.optional),

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from prediction_logs import metric_names
+from prediction_logs import OF_VALUES, metric_names
 from scipy import stats
 from scipy.special import expit, softmax
 from sklearn import metrics as sk
@@ -20,7 +20,7 @@ from polars_eval.kinds import KINDS as ALL_KINDS
 DATA = Path(__file__).parents[3] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the reference data is not here")
 KINDS = ["binary", "multiclass", "regression"]
-COUNTS = ["tp", "fp", "fn", "tn"]
+COUNTS = ["tp", "fp", "fn", "tn", "tp_value", "fp_value", "fn_value", "tn_value"]
 NO_INTERVAL = ("max_error", "ece")
 
 
@@ -166,14 +166,17 @@ def generate(kind, rows, segments=1, seed=0):
 
 def task(kind, log, **options):
     if kind == "binary":
-        return log.eval.binary("y", score="s", **options)
+        return log.eval.binary("y", score="s", value=pl.col("s").abs() * 7 + 1, **options)
     if kind == "multiclass":
         return log.eval.multiclass("y", scores="s", classes=[0, 1, 2], **options)
     return log.eval.regression("y", "s", **options)
 
 
 def every(kind):
-    return {name: ALL_KINDS[kind].find(name) for name in metric_names(kind)}
+    return {
+        name: ALL_KINDS[kind].find(name)
+        for name in metric_names(kind) + OF_VALUES * (kind == "binary")
+    }
 
 
 def test_bias_gets_the_t_interval():
@@ -344,7 +347,7 @@ def test_prevalence_needs_no_threshold(ci):
 
 @everywhere
 def test_no_rows_give_no_interval(kind, ci):
-    log = generate(kind, 4).with_columns(pl.when(False).then("y").alias("y"))
+    log = generate(kind, 4).with_columns(pl.when(False).then(pl.col("y", "s")))
     names = [name for name in every(kind) if name not in COUNTS]
     for empty in log, log.clear():
         assert set(task(kind, empty).metrics(names, ci=CIS[ci]).row(0)[2:]) == {None}

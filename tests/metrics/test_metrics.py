@@ -10,6 +10,7 @@ from prediction_logs import (
     EVERY_KIND,
     KINDS,
     OF_QUANTILES,
+    OF_VALUES,
     make_log,
     metric_names,
     task_of,
@@ -179,7 +180,9 @@ def test_multiclass_brier_sums_over_two_classes_too(on):
 def test_list_metrics_describes_the_catalogue():
     listed = pe.list_metrics()
     assert listed.columns == ["name", "task", "direction", "needs_scores", "meaning"]
-    assert listed.height == sum(len(metric_names(kind)) for kind in EVERY_KIND) + len(OF_QUANTILES)
+    assert listed.height == sum(len(metric_names(kind)) for kind in EVERY_KIND) + len(
+        OF_QUANTILES + OF_VALUES
+    )
     assert listed["meaning"].str.len_chars().min() > 0
     binary = {row[0]: row[2:4] for row in listed.filter(task="binary").rows()}
     assert binary["recall"] == ("higher", False)

@@ -140,6 +140,8 @@ def test_rates_hold_up_to_the_largest_total(kind):
     assert Fraction(9, 10) < Fraction(log.height * 2**53, 2**63) < 1
     counts = ("tp", "fp", "fn", "tn")
     names = pe.list_metrics().filter(task=kind)["name"]
-    names = [name for name in names if "<" not in name and name not in counts]
+    names = [
+        name for name in names if "<" not in name and name not in counts and "value" not in name
+    ]
     found = task_of(log.eval, kind, count="k").metrics(names)
     assert_same(found.drop("n"), task_of(log.eval, kind).metrics(names).drop("n"))

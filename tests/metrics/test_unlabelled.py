@@ -290,3 +290,11 @@ def test_a_version_1_summary_answers_from_the_rows_that_it_kept():
     assert rates == pytest.approx([5 / 8, 6 / 9, 11 / 17])
     with pytest.raises(pe.EvalError, match="cannot answer 'mean_score'"):
         stored.metrics("mean_score")
+
+
+def test_a_chart_shows_the_rows_behind_the_metric():
+    chart = scored(SCORED).plot.metric("selection_rate", by="g").to_dict()
+    points = chart["datasets"][chart["data"]["name"]]
+    assert [point["n"] for point in points] == SCORED["g"].value_counts().sort("g")[
+        "count"
+    ].to_list()

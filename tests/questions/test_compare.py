@@ -182,7 +182,7 @@ def test_a_model_against_itself_is_unclear(kind):
 @pytest.mark.parametrize("ci", CIS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_tiny_and_empty_segments_are_never_clear(kind, ci):
-    log = generate(kind, 6).with_columns(pl.when(pl.col("g") != 1).then("y"))
+    log = generate(kind, 6).with_columns(pl.when(pl.col("g") != 1).then(pl.col("y", "old")))
     found = task(kind, log).compare("new", metric_names(kind), by="g", ci=ci)
     assert set(found["verdict"]) <= {"unclear", None}
     assert set(found.filter(g=1)["p_value", "low", "high"].to_numpy().astype(str).ravel()) == {

@@ -37,7 +37,7 @@ def test_merged_parts_equal_the_direct_result(kind, seed, amounts, tmp_path):
     log, arguments = partly_labelled(kind, seed), amounts
     if kind == "binary":
         log = log.with_columns(pl.col("y").replace_strict({0: "no", 1: "yes"}))
-        arguments = amounts | {"positive": "yes"}
+        arguments = amounts | {"positive": "yes", "value": "w"}
     if kind == "multiclass":
         arguments = amounts | {"predicted": None}
     names = pe.list_metrics().filter(~pl.col("name").str.contains(RANKED), task=kind)["name"]
