@@ -30,11 +30,8 @@ class Comparison(SegmentQuestion):
     ) -> None:
         usual = [KINDS[baseline.kind].defaults(settings) for settings in (baseline, challenger)]
         default = [name for name in usual[0] if name in usual[1] and name != "prevalence"]
-        # A challenger may lack the task's quantiles, or its point prediction.
-        shared = [name for name in default if name in KINDS[baseline.kind].defaults(challenger)]
-        metrics = request.resolve(
-            baseline, asked, (shared if baseline.levels else default) or default
-        )
+        # Where the models share no default, the check below says what the challenger lacks.
+        metrics = request.resolve(baseline, asked, default or usual[0])
         self.confidence, needs = Confidence.of(ci, baseline), request.needs_of(metrics)
         for metric in metrics:
             if metric.needs_scores and not challenger.has_scores:

@@ -143,9 +143,10 @@ class Rows:
         if name not in shared:
             present = (item for rows in models for item in rows._present.items())
             each = pl.all_horizontal(flag for role, flag in present if role not in optional)
-            # With k classes or models, this reads k columns and k measures use it. Staging avoids
-            # k² work.
-            is_wide = self.settings.score_count > 1 or len(models) > 2
+            # With k classes, models or quantiles, this reads k columns and k measures use it.
+            # Staging avoids k² work.
+            settings = self.settings
+            is_wide = settings.score_count > 1 or len(models) > 2 or len(settings.levels) > 9
             shared[name] = self.stage(**{name: each})[0] if is_wide else each
         return shared[name]
 

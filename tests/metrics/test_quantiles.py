@@ -136,6 +136,16 @@ def test_levels_with_endless_digits():
     assert found.metrics().row(0)[3] == found.metrics(f"coverage_{1 / 3}").row(0)[2] == expected
 
 
+def test_many_levels_with_a_missing_value(on):
+    columns = {step / 20: f"q{step}" for step in range(1, 20)}
+    log = pl.DataFrame({"y": 4, **{f"q{step}": [step, step] for step in range(1, 20)}})
+    found = on(log.with_columns(q7=pl.Series([7, None]))).regression("y", quantiles=columns)
+    expected = np.mean([mean_pinball_loss([4], [s], alpha=s / 20) for s in range(1, 20)])
+    assert found.metrics("quantile_loss", "coverage_0.9").row(0) == pytest.approx(
+        (1, 1, expected, 1)
+    )
+
+
 @pytest.mark.parametrize("law", [*LAWS, a_metric_asked_alone_is_the_same], ids=lambda f: f.__name__)
 @pytest.mark.parametrize("point", [True, False])
 def test_law(law, point):
