@@ -240,3 +240,19 @@ def test_each_class_of_each_model_has_a_threshold_and_a_check():
         lambda task: task.check(pl.col("recall") > 0.1, per_class=True, by="g"),
     ):
         assert_same(ask(task_of_models(log, "multiclass")), one_by_one(log, "multiclass", ask))
+
+
+def test_each_model_has_its_own_decisions_beside_its_scores(log):
+    decisions = {model: (pl.col(name) > 0.7).cast(pl.Int64) for model, name in SCORES.items()}
+    backwards = dict(reversed(decisions.items()))
+    listed = [decision.alias(model) for model, decision in decisions.items()]
+    rows, names = log.drop_nulls(SCORES.values()), ["recall", "value_recall", "roc_auc"]
+    expected = [
+        rows.eval.binary("y", decisions[model], score=SCORES[model], value="w").metrics(names)
+        for model in MODELS
+    ]
+    for predicted, score in (backwards, SCORES), (listed, list(SCORES.values())):
+        task = log.eval.binary("y", predicted, score=score, value="w")
+        assert_same(task.metrics(names).select(names), pl.concat(expected).select(names))
+        board = task.leaderboard("value_recall").sort("model")
+        assert board["value"].to_list() == pytest.approx([e["value_recall"][0] for e in expected])
