@@ -67,16 +67,17 @@ def _loss_interval(
     """Student's interval on the log scale, for the mean of `loss` or for a ratio with it on top."""
     first, size = mean(state, loss), _size(state)
     spread = np.maximum(ratio(mean(state, loss.squared), first**2) - 1, 0)
+    independent = size / design.effect  # Rows that repeat in a cluster show no more of the tail.
     # Satterthwaite's rule, for the tails of a gamma distribution with that relative variance.
     freedom = np.minimum(design.freedom, size - 1)
-    freedom = np.maximum(1 / (1 / freedom + 3 * spread / size), np.minimum(freedom, 2))
+    freedom = np.maximum(1 / (1 / freedom + 3 * spread / independent), np.minimum(freedom, 2))
     error = ratio(standard_error(design.effect * variance, size), value)
     ends = np.exp(SIDES * student(z, freedom) * error)
     if tail and state.holds(loss.cubed):
         # The skewness beyond that of a gamma distribution hints at a tail that was not sampled.
         excess = ratio(ratio(mean(state, loss.cubed), first**3) - 1, spread) - 3 - 2 * spread
         excess = np.where(spread > 1e-8, np.nan_to_num(excess, posinf=0).clip(min=0), 0)
-        ends[1] += tail * z**2 * excess / size
+        ends[1] += tail * z**2 * excess / independent
     return np.asarray(value * ends)
 
 

@@ -395,3 +395,12 @@ def test_any_spelling_of_the_ids_gives_the_same_intervals(spelling):
         for cluster in ("id", spelling)
     )
     assert_frame_equal(spelled, plain, rel_tol=1e-10)
+
+
+def test_repeating_the_rows_of_a_cluster_keeps_the_allowance_for_a_tail():
+    log = pl.DataFrame(
+        {"y": 0.0, "p": np.random.default_rng(0).standard_t(3, 300)}
+    ).with_row_index()
+    once = log.eval.regression("y", "p").metrics("mse", ci=0.95)
+    repeated = pl.concat([log] * 10).eval.regression("y", "p", cluster="index")
+    assert repeated.metrics("mse", ci=0.95).row(0)[2:] == pytest.approx(once.row(0)[2:], rel=0.02)
