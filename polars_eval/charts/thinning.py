@@ -26,7 +26,7 @@ def _roc(problem: BinaryProblem) -> Answer:
     def choose(sweep: Sweep) -> Array:
         return _kept(problem, sweep, (FPR.formula(sweep) + RECALL.formula(sweep)) / 2)
 
-    sweep = Sweep.at_scores(problem, choose).with_origin(problem, np.nan)
+    sweep = Sweep.at_scores(problem, choose).with_origin(np.nan)
     sweep = sweep.take(np.flatnonzero(choose(sweep)))
     return Answer(sweep.segment, sweep_table(sweep, [FPR, RECALL]).rename({"recall": "tpr"}))
 

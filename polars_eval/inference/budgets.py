@@ -22,10 +22,11 @@ from polars_eval.inference.estimate import SIDES, Z95, Estimate, widened, wilson
 from polars_eval.inference.influence import Design, Influence, Records
 from polars_eval.kernel.arrays import Array, fold_runs, ratio, run_starts
 from polars_eval.metrics.evaluation import WEIGHTED_ROUNDING
-from polars_eval.metrics.metric import AtBudget, Metric
+from polars_eval.metrics.metric import UNIT, AtBudget, Metric
 from polars_eval.state.binary import BinaryState
-from polars_eval.state.columns import ACTUAL, SQUARED_WEIGHT, kept_score
+from polars_eval.state.columns import ACTUAL, kept_score
 from polars_eval.state.needs import Needs
+from polars_eval.state.shortlist import Shortlister
 from polars_eval.state.sweep import Sweep
 
 FN = 2
@@ -64,6 +65,7 @@ class BudgetModel:
         self.measured, self.budget = sides_of(form.measured), sides_of(form.budget)
         self.is_precision = not self.measured[1][FN]
         self.sense = {"at most": -1, "exactly": 0, "at least": 1}[form.rule]
+        self._shortlister = Shortlister(state.problem, Needs(), state.settings.weighted)
 
     def _places(self, sweep: Sweep, margins: Margins) -> list[tuple[Array, Array]]:
         """For each margin, the row of each segment's cut, and how much of its tie is flagged."""
@@ -95,25 +97,17 @@ class BudgetModel:
         return places
 
     def _cuts(self, margins: Margins) -> list[Cut]:
-        state, weighted = self.state, self.state.settings.weighted
-
         def choose(sweep: Sweep, *_: Sweep) -> Array:
             keep = np.zeros(len(sweep.tp), bool)
             for at, _part in self._places(sweep, margins):
                 keep[at] = keep[np.maximum(at - 1, 0)] = True
             return keep
 
-        problems = state.problem, state.weighed_by(SQUARED_WEIGHT).problem
-        sweeps = [
-            sweep.with_origin(problem, np.inf)
-            for sweep, problem in zip(
-                Sweep.shortlisted(state.problem, Needs(), choose, weighted), problems, strict=False
-            )
-        ]
+        sweeps = self._shortlister.where(choose)
         counts, cuts = [stacked(sweep) for sweep in sweeps], []
         for at, part in self._places(sweeps[0], margins):
             weight, *squares = (part * c[:, at] + (1 - part) * c[:, at - 1] for c in counts)
-            scale = scales(weight, squares[0] if weighted else None)
+            scale = scales(weight, squares[0] if squares else None)
             is_origin = at == sweeps[0].bounds[:-1]
             cuts.append(Cut(weight, scale, sweeps[0].threshold[at], np.where(is_origin, 0, part)))
         return cuts
@@ -176,21 +170,35 @@ class BudgetModel:
         trials, is_hit, is_miss = hits + misses, sides[0][:, None], sides[1][:, None]
         return ratio(is_hit * ratio(misses, trials) - is_miss * ratio(hits, trials), trials)
 
+    @cached_property
+    def _ends(self) -> list[Cut]:
+        """The ends of the threshold's own 95% interval."""
+        return self._moved(np.broadcast_to(SIDES * Z95, (2, self.state.size)))
+
     def slopes(self) -> Array:
         """The slope in each count. A row that spends budget also moves the threshold.
 
         What that costs is read from the curve's chord across the threshold's own interval.
         """
-        errors = np.broadcast_to(SIDES * Z95, (2, self.state.size))
-        ends = [cut.totals(self.measured) for cut in self._moved(errors)]
+        ends = [cut.totals(self.measured) for cut in self._ends]
         first, second = (np.where(h + m > 0, ratio(h, h + m), 1) for h, m in ends)
         trials = self.cut.totals(self.budget).sum(axis=0)
         error = ratio(self._error(np.arange(self.state.size), trials), trials)
-        run = np.diff((self.level + errors * error).clip(0, 1), axis=0)[0]
+        run = np.diff((self.level + SIDES * Z95 * error).clip(0, 1), axis=0)[0]
         price = np.nan_to_num(ratio(second - first, run))
         return np.asarray(
             self._slopes(self.measured) - price * np.nan_to_num(self._slopes(self.budget))
         )
+
+    def unseen_disagreement(self) -> Array:
+        """The variance from one heavy row of each class that only one of two models flags.
+
+        It is near zero unless the weights within a class follow the score.
+        """
+        seen = np.concatenate([cut.scale.reshape(2, 2, -1) for cut in (self.cut, *self._ends)], 1)
+        light, heavy, slopes = seen.min(axis=1), seen.max(axis=1), np.nan_to_num(self.slopes())
+        jumps = (slopes[1::2] - slopes[0::2]) * (heavy - light) ** 2 / (heavy + light)
+        return np.asarray(np.nan_to_num(jumps**2).sum(axis=0))
 
     def row_slopes(self) -> Array:
         """The slope in the weight of each kept row."""
@@ -221,6 +229,13 @@ def estimate(metric: Metric[Any], form: AtBudget, state: BinaryState) -> Estimat
         (low, high), of_one_row = ends(z, design), wilson(value, np.array(z**2))
         return np.stack([np.maximum(low, of_one_row[0]), np.minimum(high, of_one_row[1])])
 
-    if form.over_level:
-        return Estimate(metric, state, value, ends, influence, span=None)
-    return Estimate(metric, state, value, ends, influence, plain_ends=for_tests)
+    return Estimate(
+        metric,
+        state,
+        value,
+        ends,
+        influence,
+        span=None if form.over_level else UNIT,
+        plain_ends=None if form.over_level else for_tests,
+        unseen_disagreement=lambda: factor**2 * model.unseen_disagreement(),
+    )

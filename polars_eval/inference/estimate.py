@@ -71,6 +71,8 @@ class Estimate:
     plain_ends: Callable[[float, Design], Array] | None = None
     """The interval without its allowance for an unseen tail. Tests between groups use this one,
     because the spread pooled over the groups already shows such a tail."""
+    unseen_disagreement: Callable[[], Array | float] = lambda: 0.0
+    """The variance that a paired test adds, for a heavy row on which two models might differ."""
 
     @cached_property
     def records(self) -> Records:

@@ -130,6 +130,7 @@ def _from_influences(
         # Lumpy values can all differ alike by chance. One made-up row that differs the other way
         # sets a floor, which takes six rows for a finding, as the sign test does.
         variance = np.maximum(variance, ratio(2 * difference, size) ** 2)
+    variance = variance + np.maximum(old.unseen_disagreement(), new.unseen_disagreement())
     fewest = np.minimum(size if _loss_of(metric) is None else np.inf, old.records.cluster_count)
     freedom = np.where(fewest > FEWEST - 1e-9, freedom, np.nan)
     return student_test(difference, sums.standard_error(variance, size), freedom, z)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
 
-from polars_eval.kernel.arrays import Array, group_of, running_sum
+from polars_eval.kernel.arrays import Array, running_sum
 from polars_eval.kernel.sorting import Block
 
 
@@ -62,6 +62,10 @@ class Curve:
         """For each point, the entry of `values` at the last point of its segment."""
         return np.repeat(values[self.bounds[1:] - 1], np.diff(self.bounds))
 
+    def of_segment(self, values: Array) -> Array:
+        """Each point's entry in an array that has one for every segment."""
+        return np.repeat(values.take(self.segment[self.bounds[:-1]]), np.diff(self.bounds))
+
     def increase(self, values: Array) -> Array:
         """For each point, how much a cumulative count has grown since the point before."""
         grown = np.diff(values, prepend=values.dtype.type(0))
@@ -77,10 +81,18 @@ def points_in(
     block: Block, weight: Array | None, count: Array | None, amounts: Mapping[str, Array] = {}
 ) -> tuple[Curve, Array | None]:
     """The block's points, counted from its own start, and a mask of those with any weight."""
-    row, ties, bounds = block.row, block.tie_bounds, block.segment_bounds
-    last = slice(None) if block.tied is None else ties[1:] - 1
-    segment = group_of(np.searchsorted(ties, bounds)) + block.segments.start
-    n = running_sum(np.ones(len(row), np.int64) if count is None else count.take(row), bounds)[last]
+    row, bounds = block.row, block.segment_bounds
+    if count is None:
+        n = np.arange(1, len(row) + 1)
+        n -= np.repeat(bounds[:-1], np.diff(bounds))
+    else:
+        n = running_sum(count.take(row), bounds)
+    last: slice | Array = slice(None)
+    lengths = np.diff(bounds)
+    if block.tied is not None:
+        last = block.tie_bounds[1:] - 1
+        lengths = np.diff(np.searchsorted(block.tie_bounds, bounds))
+    segment, n = np.repeat(np.arange(block.segments.start, block.segments.stop), lengths), n[last]
 
     def by_class(own: Array) -> tuple[Array, Array]:
         positive = own * block.positive
@@ -91,27 +103,37 @@ def points_in(
         tp = running_sum(block.positive.astype(np.int64), bounds)[last]
         return Curve(segment, row[last], tp, n - tp, n, sums), None
     own = weight.take(row)
-    tie_weight = own if block.tied is None else np.add.reduceat(own, ties[:-1])
+    tie_weight = own if block.tied is None else np.add.reduceat(own, block.tie_bounds[:-1])
     return Curve(segment, row[last], *by_class(own), n, sums), tie_weight > 0
 
 
-def chosen_points(
-    blocks: Iterable[tuple[Curve, Array | None]], choose: Choice | None
-) -> Iterator[Curve]:
-    """Continue each block's counts from the block before, and keep the points that are chosen.
+def continued(blocks: Iterable[tuple[Curve, Array | None]]) -> Iterator[Callable[[], Curve]]:
+    """For each block, a function that gives its points, counted on from the blocks before.
 
-    A score whose rows all have zero weight is dropped. The first and the last point that a segment
-    has in a block are always kept, so `choose` need not look beyond the block.
+    Only one point passes from block to block, so any thread can call the functions, once each.
+    They drop a score whose rows all have zero weight.
     """
-    before = None
-    for points, weighted in blocks:
-        if before is not None and before.segment[0] == points.segment[0]:
+
+    def finish(points: Curve, weighted: Array | None, before: Curve | None) -> Curve:
+        if before is not None:
             points.continue_from(before)
-        before = points.take(np.array([-1]))
-        if weighted is not None and not weighted.all():
-            points = points.take(np.flatnonzero(weighted))
-        if choose is not None and len(points.row):
-            keep = choose(points)
-            keep[points.bounds[:-1]] = keep[points.bounds[1:] - 1] = True
-            points = points.take(np.flatnonzero(keep))
-        yield points
+        if weighted is None or weighted.all():
+            return points
+        return points.take(np.flatnonzero(weighted))
+
+    end = None
+    for points, weighted in blocks:
+        before = end if end is not None and end.segment[0] == points.segment[0] else None
+        end = points.take(np.array([-1]))
+        if before is not None and before.segment[0] == end.segment[0]:
+            end.continue_from(before)
+        yield partial(finish, points, weighted, before)
+
+
+def kept_points(points: Curve, keep: Array) -> Array:
+    """The places in a mask, and those of each segment's first and last point in the block.
+
+    So a choice of points need not look beyond its block.
+    """
+    keep[points.bounds[:-1]] = keep[points.bounds[1:] - 1] = True
+    return np.flatnonzero(keep)

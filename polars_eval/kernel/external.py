@@ -84,7 +84,7 @@ class SpilledRanking(Ranking):
                 yield replace(points, row=piece.scores_at(points).view(np.int64)), weighted
 
     def curve(self, choose: Choice | None = None) -> Curve:
-        return Curve.joined(list(self.curve_in_blocks(choose)) or [self._no_points()])
+        return Curve.joined(self._chosen_points(choose) or [self._no_points()])
 
     def _no_points(self) -> Curve:
         nothing = {name: column[:0] for name, column in self.tables[0].items()}

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from polars_eval.kernel.arrays import Array, fold_runs, group_of, running_sum
-from polars_eval.kernel.curves import Choice, Curve, chosen_points, points_in
+from polars_eval.kernel.curves import Choice, Curve, continued, kept_points, points_in
 from polars_eval.kernel.sorting import Block, SortInput, one_block, sorted_blocks
 from polars_eval.kernel.steps import RocSteps, Statistic, StepLayout
 from polars_eval.kernel.threads import in_threads
@@ -118,15 +118,25 @@ class Ranking:
     def _points_in(self, block: Block) -> tuple[Curve, Array | None]:
         return points_in(block, self.weight, self.count, self.amounts)
 
-    def curve_in_blocks(self, choose: Choice | None = None) -> Iterator[Curve]:
-        """The points of `curve`, a block at a time."""
-        return chosen_points(self._points(), choose)
+    def curve_in_blocks(self) -> Iterator[Callable[[], Curve]]:
+        """The points of `curve`, a block at a time. Any thread can finish a block."""
+        return continued(self._points())
+
+    def _chosen_points(self, choose: Choice | None) -> list[Curve]:
+        def chosen(finish: Callable[[], Curve]) -> Curve:
+            points = finish()
+            if choose is None or not len(points.row):
+                return points
+            with np.errstate(all="ignore"):  # Each thread has its own setting.
+                return points.take(kept_points(points, choose(points)))
+
+        return list(in_threads(chosen, self.curve_in_blocks()))
 
     def curve(self, choose: Choice | None = None) -> Curve:
         """The counts at every distinct score, or only at the points that `choose` keeps."""
         if not len(self.rows.score):
             return self._points_in(one_block(self.rows))[0]
-        return Curve.joined(list(self.curve_in_blocks(choose)))
+        return Curve.joined(self._chosen_points(choose))
 
     def squared(self) -> Ranking:
         """The same rows, weighed by the squares of their weights."""
@@ -146,7 +156,7 @@ class Ranking:
         """
         found = np.empty(len(self.rows.score))
 
-        def continued() -> Iterator[tuple[Block, Array, Array]]:
+        def carried_on() -> Iterator[tuple[Block, Array, Array]]:
             segment, carried = -1, np.zeros(2)
             for block, rivals, ends in in_threads(self._rivals_in, self._blocks()):
                 carried = carried * (block.segments.start == segment)
@@ -165,7 +175,7 @@ class Ranking:
             found[block.row] = rivals
 
         if len(found):
-            list(in_threads(fill, continued()))
+            list(in_threads(fill, carried_on()))
         return found
 
     def _rivals_in(self, block: Block) -> tuple[Block, Array, Array]:

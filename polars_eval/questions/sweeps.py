@@ -116,7 +116,7 @@ def threshold_sweep(
 
 def roc_curve(settings: Settings) -> SegmentQuestion:
     def answer(problem: BinaryProblem) -> Answer:
-        sweep = Sweep.at_scores(problem).with_origin(problem, np.nan)
+        sweep = Sweep.at_scores(problem).with_origin(np.nan)
         return Answer(sweep.segment, sweep_table(sweep, [FPR, RECALL]).rename({"recall": "tpr"}))
 
     settings.require_scores("roc_curve")

@@ -30,6 +30,7 @@ from polars_eval.questions.sweeps import (
 from polars_eval.state.binary import BinaryState
 from polars_eval.state.needs import Needs
 from polars_eval.state.problems import BinaryProblem, ClassifierState
+from polars_eval.state.shortlist import Shortlister
 from polars_eval.state.sweep import Sweep
 from polars_eval.state.values import VALUE
 
@@ -46,6 +47,8 @@ _NEED_NO_POSITIVES = {
     "tn_value",
 }
 """A threshold can be picked for these from negatives alone, as for a budget of false alarms."""
+NEAR = 1e-7
+"""A block keeps the thresholds whose merit is within this share of its size from the best."""
 
 
 def pick_threshold(
@@ -87,27 +90,36 @@ def pick_threshold(
 
     needs_labels = not all(metric.label_free for metric in named)
 
+    # A user's formula runs on Polars' threads, which in an expression may all be waiting here.
+    threaded = constraint is None and not objective.parts
+
     def merit_of(sweep: Sweep) -> Array:
-        """How good each threshold is, with -inf for one that is not allowed."""
+        """How good each threshold is, with NaN for one that is not allowed."""
         merit = objective.estimate(sweep) * (1.0 if minimize is None else -1.0)
-        rows = sweep if needs_labels else sweep.with_unlabelled
-        allowed = np.isfinite(merit) & (rows.total > 0)
+        allowed = np.isfinite(merit)
+        if constraint is not None:
+            allowed &= formulas.holds(constraint, sweep)
+        merit[~allowed] = np.nan
+        return merit
+
+    def final_merit(sweep: Sweep) -> Array:
+        """The same, with the rules on whole segments and on the threshold that flags nobody."""
+        allowed = (sweep if needs_labels else sweep.with_unlabelled).total > 0
         # Where inf is itself a score or on the grid, that row says what inf flags.
         allowed[:-1] &= (sweep.threshold[1:] != np.inf) | (sweep.segment[1:] != sweep.segment[:-1])
         if seeks_positives:
             allowed &= sweep.positives > 0
-        if constraint is not None:
-            allowed &= formulas.holds(constraint, sweep)
-        return np.where(allowed, merit, -np.inf)
+        return np.where(allowed, merit_of(sweep), np.nan)
 
     def pick(problem: BinaryProblem) -> Answer:
         state, level = problem.state, confidence if ends else None
-        origin = partial(Sweep.with_origin, problem=problem, threshold=np.inf)
-        if grid is None and state.is_spilled and not (level and level.clustered):
-            sweep = _contenders(problem, needs, level, origin, merit_of)
+        if grid is None and not (level and level.clustered):
+            contest = _Contest(problem, needs, level, merit_of, threaded)
+            sweep, merit = contest.shortlist(final_merit)
         else:
-            sweep = swept(problem, needs, level, origin)
-        best = sweep.take(_first_best(merit_of(sweep), sweep))
+            sweep = swept(problem, needs, level, partial(Sweep.with_origin, threshold=np.inf))
+            merit = final_merit(sweep)
+        best = sweep.take(_first_best(merit, sweep))
         row = np.full(state.size, np.nan)
         row[best.segment] = np.arange(len(best.segment))
         at = pl.Series(row, nan_to_null=True).cast(pl.UInt32)
@@ -122,62 +134,71 @@ def pick_threshold(
     return SegmentQuestion("pick_threshold", needs, answer)
 
 
-def _contenders(
-    problem: BinaryProblem,
-    needs: Needs,
-    confidence: Confidence | None,
-    arrange: Callable[[Sweep], Sweep],
-    merit_of: Callable[[Sweep], Array],
-) -> Sweep:
-    """A short sweep that has the same `_first_best` as the sweep of every score.
+class _Contest:
+    """Finds the few thresholds that could be the best, in what is nearly always one pass.
 
-    One pass over the scores finds how good a threshold must be, and another the first that is.
+    The highest threshold wins among those that only rounding keeps from the best. How much rounding
+    that is depends on the size of the merit anywhere in the segment, which a block can't know. So a
+    block keeps all that come near its own best, and if that proves too few the pass is repeated.
     """
 
-    def with_intervals(sweep: Sweep, squared: Sweep | None = None) -> Sweep:
-        if confidence is not None:
-            add_intervals(sweep, squared, problem, confidence)
+    def __init__(
+        self,
+        problem: BinaryProblem,
+        needs: Needs,
+        confidence: Confidence | None,
+        merit_of: Callable[[Sweep], Array],
+        threaded: bool,
+    ) -> None:
+        self.problem, self.confidence = problem, confidence
+        self.merit_of, self.threaded = merit_of, threaded
+        self.shortlister = Shortlister(problem, needs, bool(confidence and confidence.weighted))
+        self.enough = np.full(problem.state.size, np.inf)
+        """For each segment, the lowest merit that can win, once a pass has shown it."""
+        self.cuts: list[tuple[Array, Array, Array]] = []
+        """For each block's segments: their best merit, and the one below which any were dropped."""
+
+    def _with_intervals(self, sweep: Sweep, squared: Sweep | None = None) -> Sweep:
+        if self.confidence is not None:
+            add_intervals(sweep, squared, self.problem, self.confidence)
         return sweep
 
-    def shortlist(enough: Array) -> Sweep:
-        def choose(sweep: Sweep, squared: Sweep | None = None) -> Array:
-            merit, keep = merit_of(with_intervals(sweep, squared)), np.zeros(len(sweep.tp), bool)
-            bounds = np.append(run_starts(sweep.segment), len(merit))
-            for values in merit, _magnitude(merit):
-                largest = np.repeat(fold_runs(np.maximum, values, bounds), np.diff(bounds))
-                keep[_first_in_segment(values == largest, sweep)] = True
-            keep[_first_in_segment(merit >= enough.take(sweep.segment), sweep)] = True
-            return keep
+    def _choose(self, sweep: Sweep, squared: Sweep | None = None) -> Array:
+        merit = self.merit_of(self._with_intervals(sweep, squared))
+        sweep.ends = None  # This refers to the sweep, and would keep the block in memory.
+        starts = run_starts(sweep.segment)
+        segment, lengths = sweep.segment[starts], np.diff(starts, append=len(merit))
+        best, least = np.fmax.reduceat(merit, starts), np.fmin.reduceat(merit, starts)
+        floor = np.fmin(best - NEAR * np.fmax(abs(best), abs(least)), self.enough[segment])
+        self.cuts.append((segment, best, np.where(least < floor, floor, -np.inf)))
+        # The least merit may be the largest in size. Of equal merits, only the first can win.
+        at = np.flatnonzero((merit >= floor.repeat(lengths)) | (merit == least.repeat(lengths)))
+        keep = np.zeros(len(merit), bool)
+        keep[at[run_starts(sweep.segment[at], merit[at])]] = True
+        return keep
 
-        squared = confidence is not None and confidence.weighted
-        return with_intervals(*map(arrange, Sweep.shortlisted(problem, needs, choose, squared)))
-
-    extremes = shortlist(np.full(problem.state.size, np.inf))
-    return shortlist(_good_enough(merit_of(extremes), extremes))
-
-
-def _magnitude(merit: Array) -> Array:
-    return np.where(np.isfinite(merit), abs(merit), 0)
+    def shortlist(self, final_merit: Callable[[Sweep], Array]) -> tuple[Sweep, Array]:
+        """A short sweep that has the same `_first_best` as that of every score, and its merit."""
+        self.cuts = []
+        sweep = self._with_intervals(*self.shortlister.where(self._choose, self.threaded))
+        merit = final_merit(sweep)
+        self.enough = enough = _good_enough(merit, sweep)
+        if any(((best >= enough[s]) & (floor > enough[s])).any() for s, best, floor in self.cuts):
+            return self.shortlist(final_merit)
+        return sweep, merit
 
 
 def _good_enough(merit: Array, sweep: Sweep) -> Array:
     """For each segment, the lowest merit that only rounding keeps from the best."""
-    best = fold_runs(np.maximum, merit, sweep.bounds)
-    scale = fold_runs(np.maximum, _magnitude(merit), sweep.bounds)
+    best, scale = (fold_runs(np.fmax, values, sweep.bounds) for values in (merit, abs(merit)))
     rounding: Array | float = 1e-14
     if sweep.state.settings.weighted or VALUE in sweep.others:  # A running sum rounds each row.
-        rounding = (sweep.with_unlabelled.state.n * np.finfo(np.float64).eps).clip(
-            1e-14, WEIGHTED_ROUNDING
-        )
+        rows = sweep.with_unlabelled.state.n
+        rounding = (rows * np.finfo(np.float64).eps).clip(1e-14, WEIGHTED_ROUNDING)
     return np.asarray(best - rounding * scale)
-
-
-def _first_in_segment(chosen: Array, sweep: Sweep) -> Array:
-    at = np.flatnonzero(chosen)
-    return at[run_starts(sweep.segment[at])]
 
 
 def _first_best(merit: Array, sweep: Sweep) -> Array:
     """Each segment's highest threshold among those that only rounding keeps from the best."""
-    good = merit >= _good_enough(merit, sweep)[sweep.segment]
-    return _first_in_segment(good & np.isfinite(merit), sweep)
+    at = np.flatnonzero(merit >= _good_enough(merit, sweep)[sweep.segment])
+    return at[run_starts(sweep.segment[at])]

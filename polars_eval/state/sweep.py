@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -79,7 +79,7 @@ class Sweep(Counts):
             tn = np.maximum(problem.negatives.take(points.segment) - points.fp, 0)
             return choose(cls(state, points.segment, np.empty(0), points.tp, points.fp, fn, tn))
 
-        return cls._at_points(state, ranking, ranking.curve(None if choose is None else chosen))
+        return cls.at_points(state, ranking, ranking.curve(None if choose is None else chosen))
 
     @classmethod
     def of(
@@ -87,8 +87,8 @@ class Sweep(Counts):
     ) -> Sweep:
         """At the grid's thresholds or else at every score. `squared` sums the weights' squares."""
         if grid is None:
-            ranking = _ranking_for(problem, needs, squared)
-            return cls._at_points(problem.state, ranking, ranking.curve())
+            ranking = ranking_for(problem, needs, squared)
+            return cls.at_points(problem.state, ranking, ranking.curve())
         amount = SQUARED_WEIGHT if squared else None
         sweep = cls.at_grid(problem, grid, amount)
         if needs.unlabelled and (wider := problem.with_unlabelled) is not problem:
@@ -98,55 +98,24 @@ class Sweep(Counts):
         return sweep
 
     @classmethod
-    def shortlisted(
-        cls, problem: BinaryProblem, needs: Needs, choose: Callable[..., Array], squared: bool
-    ) -> list[Sweep]:
-        """The sweep at the scores that `choose` keeps, and if `squared` also in squared weights.
-
-        `choose` gets one block of each sweep at a time, and gives a mask. The first and the last
-        score that a segment has in a block are always kept.
-        """
-        state = problem.state
-        rankings = [_ranking_for(problem, needs, each) for each in (False, True)[: 1 + squared]]
-        totals: list[Sums] = [{"": (problem.positives, problem.negatives)}] * len(rankings)
-        # Only a curve's own end makes its last counts exactly zero.
-        if state.settings.weighted or needs.unlabelled or needs.value:
-            totals = [_ends_of(own, state.size) for own in rankings]
-
-        def sweep(points: Curve, totals: Sums) -> Sweep:
-            def rest(name: str, side: int, above: Array) -> Array:
-                return np.asarray(totals[name][side].take(points.segment) - above)
-
-            return cls._from_sums(state, rankings[0], points, rest)
-
-        kept = []
-        for block in zip(*(own.curve_in_blocks() for own in rankings), strict=True):
-            if len(block[0].segment):
-                keep, bounds = choose(*map(sweep, block, totals)), block[0].bounds
-                keep[bounds[:-1]] = keep[bounds[1:] - 1] = True
-                kept.append([points.take(np.flatnonzero(keep)) for points in block])
-        if not kept:
-            return [cls._at_points(state, own, own.curve()) for own in rankings]
-        return list(map(sweep, map(Curve.joined, zip(*kept, strict=True)), totals))
-
-    @classmethod
-    def _at_points(cls, state: State, ranking: Ranking, points: Curve) -> Sweep:
+    def at_points(cls, state: State, ranking: Ranking, points: Curve) -> Sweep:
         # Taken from the curve's own end, the last counts are exactly zero whatever the rounding.
-        return cls._from_sums(state, ranking, points, lambda _, __, up: points.at_end(up) - up)
+        scores = ranking.scores_at(points)
+        return cls.from_sums(state, points, scores, lambda _, __, up: points.at_end(up) - up)
 
     @classmethod
-    def _from_sums(
-        cls, state: State, ranking: Ranking, points: Curve, rest: Callable[[str, int, Array], Array]
+    def from_sums(
+        cls, state: State, points: Curve, scores: Array, rest: Callable[[str, int, Array], Array]
     ) -> Sweep:
         """`rest` gives what lies below each point, from a sum's name, class and part above."""
         found = {
             name: Counts(tp, fp, rest(name, 0, tp), rest(name, 1, fp))
-            for name, (tp, fp) in _sums_of(points).items()
+            for name, (tp, fp) in sums_of(points).items()
         }
         own = found.pop("")
         if COMPLETE in found:  # The ranking is of all the rows, and this sum leaves some out.
             own, found[ALL_ROWS] = found.pop(COMPLETE), own
-        sweep = cls(state, points.segment, ranking.scores_at(points), *own.counts)
+        sweep = cls(state, points.segment, scores, *own.counts)
         sweep.others = found
         return sweep
 
@@ -187,29 +156,25 @@ class Sweep(Counts):
         mirror = np.repeat(bounds[:-1] + bounds[1:] - 1, np.diff(bounds))
         return self.take(mirror - np.arange(len(mirror)))
 
-    def with_origin(self, problem: BinaryProblem, threshold: float) -> Sweep:
+    def with_origin(self, threshold: float) -> Sweep:
         """With a first row in each segment, at which nobody is flagged."""
         size, starts = self.state.size, self.bounds[:-1]
         filled = np.flatnonzero(np.diff(self.bounds))
 
-        def extended(own: Counts, totals: Iterable[Array]) -> Iterator[Array]:
-            added = np.zeros(size, int), np.zeros(size, int), *totals
+        def extended(own: Counts) -> Iterator[Array]:
+            added = np.zeros((4, size), own.tp.dtype)
+            for cell, (above, below) in enumerate([(own.tp, own.fn), (own.fp, own.tn)], 2):
+                added[cell, filled] = above[starts[filled]] + below[starts[filled]]
             return (np.insert(old, starts, new) for old, new in zip(own.counts, added, strict=True))
 
-        def totals_of(own: Counts) -> Iterator[Array]:
-            for above, below in (own.tp, own.fn), (own.fp, own.tn):
-                total = np.zeros(size, above.dtype)
-                total[filled] = above[starts[filled]] + below[starts[filled]]
-                yield total
-
         segment = np.insert(self.segment, starts, np.arange(size))
-        counts = extended(self, (problem.positives, problem.negatives))
-        sweep = Sweep(self.state, segment, np.insert(self.threshold, starts, threshold), *counts)
-        sweep.others = {n: Counts(*extended(own, totals_of(own))) for n, own in self.others.items()}
+        thresholds = np.insert(self.threshold, starts, threshold)
+        sweep = Sweep(self.state, segment, thresholds, *extended(self))
+        sweep.others = {name: Counts(*extended(own)) for name, own in self.others.items()}
         return sweep
 
 
-def _ranking_for(problem: BinaryProblem, needs: Needs, squared: bool) -> Ranking:
+def ranking_for(problem: BinaryProblem, needs: Needs, squared: bool) -> Ranking:
     """The rows in order, with an amount for each further sum that the sweep needs."""
     wider = problem.with_unlabelled if needs.unlabelled else problem
     state, amounts = wider.state, dict[str, Column]()
@@ -229,16 +194,5 @@ def _ranking_for(problem: BinaryProblem, needs: Needs, squared: bool) -> Ranking
     return ranking.squared() if squared else ranking
 
 
-def _sums_of(points: Curve) -> Sums:
+def sums_of(points: Curve) -> Sums:
     return {"": (points.tp, points.fp), **points.sums}
-
-
-def _ends_of(ranking: Ranking, size: int) -> Sums:
-    """The sums at which each segment's curve ends."""
-    ends: Sums = {}
-    for points in ranking.curve_in_blocks():
-        last = points.take(points.bounds[1:] - 1)
-        for name, (tp, fp) in _sums_of(last).items():
-            own = ends.setdefault(name, (np.zeros(size, tp.dtype), np.zeros(size, fp.dtype)))
-            own[0][last.segment], own[1][last.segment] = tp, fp
-    return ends
