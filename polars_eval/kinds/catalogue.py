@@ -53,6 +53,8 @@ def look_up(kind: Kind, name: str) -> Metric[Any]:
         hint = f"Write it with its cutoff, as in '{stem}_{k}'."
     elif kind.find(averages[0]):
         hint = f"Say how to average over classes ({listing(averages)}), or use one_vs_all({own!r})."
+    elif kind.name == "multiclass" and KINDS["binary"].find(own):
+        hint = f"It belongs to .eval.binary. For each class, use one_vs_all({own!r})."
     elif others := [other.name for other in KINDS.values() if other.find(own)]:
         hint = f"It belongs to .eval.{others[0]}."
     elif near := difflib.get_close_matches(name.lower(), known, cutoff=0.4):

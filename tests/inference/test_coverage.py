@@ -81,6 +81,7 @@ def at_most_5_percent(rate, runs):
         "an unseen disagreement of counts": ("binary reviewed", "recall", 500, 400),
         "an unseen disagreement of ranks": ("binary reviewed", "roc_auc", 500, 400),
         "the price of a budget": ("binary plain", "recall_at_precision_0.5", 500, 400),
+        "an unseen disagreement at a budget": ("binary reviewed", "precision_top_0.1", 500, 400),
         "half a row for the median": ("regression t(3)", "median_ae", 50, 4000),
         "a fixed denominator": ("regression revenue", "r2", 50, 1000),
     }

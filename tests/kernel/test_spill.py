@@ -58,6 +58,7 @@ BOUNDED = {
     "default": ("binary", lambda task: task.metrics(by="g", overall=True)),
     "interval": ("binary", lambda task: task.metrics(by="g", ci=0.95)),
     "each": ("binary", lambda task: task.metrics("ks", by=pe.Each("g", "k"), overall=True)),
+    "budget": ("binary", lambda task: task.metrics("recall_at_fpr_0.6", by="g", ci=0.95)),
     "lift": ("binary", lambda task: task.lift(by="g")),
     "best f1": ("binary", lambda task: task.pick_threshold(by="g", overall=True)),
     "least cost": ("binary", lambda task: task.pick_threshold(minimize=COST, by="g")),

@@ -93,6 +93,11 @@ def test_a_number_out_of_range_is_refused(name):
         task_of(make_log("binary").eval, "binary").metrics(name)
 
 
+def test_a_multiclass_task_points_to_one_vs_all():
+    with pytest.raises(pe.EvalError, match=r"one_vs_all\('recall_top_10'\)"):
+        task_of(make_log("multiclass").eval, "multiclass").metrics("recall_top_10")
+
+
 def test_a_summary_says_that_it_lacks_them():
     with pytest.raises(pe.EvalError, match="takes every row in order"):
         task_of(make_log("binary").eval, "binary").summarize().metrics("recall_top_10")
