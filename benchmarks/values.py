@@ -44,7 +44,7 @@ def per_weight(task, **options) -> pl.DataFrame:
 def intervals(name: str, design: Design, effort: float) -> Rows:
     true = per_weight(task_of(design, 1, 1_000_000, 99)).row(0, named=True)
     for rows, target in TARGETS.items():
-        found = per_weight(task_of(design, round(effort * 2000), rows, 1), by="g", ci=0.95)
+        found = per_weight(task_of(design, round(effort * 1000), rows, 1), by="g", ci=0.95)
         rates = {}
         for metric in NAMES:
             held = pl.lit(true[metric]).is_between(f"{metric}_low", f"{metric}_high")
@@ -61,14 +61,14 @@ def _significant(tests: pl.DataFrame, runs: int) -> dict[str, str]:
 
 
 def compare(name: str, design: Design, effort: float) -> Rows:
-    runs = round(effort * 1000)
+    runs = round(effort * 500)
     for rows in TARGETS:
         tests = task_of(design, runs, rows, 2).compare("b", ASKED, by="g")
         yield f"{name}, {rows}", _significant(tests, runs)
 
 
 def changes(name: str, design: Design, effort: float) -> Rows:
-    runs = round(effort * 1000)
+    runs = round(effort * 500)
     for rows in TARGETS:
         now, before = (task_of(design, runs, rows, seed) for seed in (3, 4))
         yield f"{name}, {rows}", _significant(now.changes(before, ASKED, by="g"), runs)

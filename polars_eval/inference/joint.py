@@ -34,6 +34,8 @@ from polars_eval.state.values import ABOVE_ZERO, BELOW_ZERO, REFUNDS, VALUE
 TAIL, TAIL_IN_A_SHARE = 1.5, 0.4
 """How far values that vary widely raise a sum's upper limit, for the large ones that it missed. A
 share needs less, as both of its sides miss them alike."""
+SMALL_SAMPLE = 80
+"""In a segment of this many rows, that allowance is doubled."""
 BORROWED_ROWS = 20
 """A class with fewer rows than this learns most about its tail from the other class."""
 
@@ -93,9 +95,10 @@ class _Values(NamedTuple):
         scale = np.nan_to_num(scale_of(total, second, unseen))
         spreads = np.sqrt(squares + row**2) * np.sqrt(second + unseen**2)
         correlation = np.nan_to_num(ratio(first + row * unseen, spreads))
-        return cls(
-            sign, total, scale, typical * variety, correlation, scale * (np.sqrt(variety) - 1)
-        )
+        # A small sample also understates how widely its values vary.
+        size = effective_size(weight.sum(axis=0), squares.sum(axis=0))
+        tail = scale * (np.sqrt(variety) - 1) * (1 + SMALL_SAMPLE / np.maximum(size, 20))
+        return cls(sign, total, scale, typical * variety, correlation, tail)
 
 
 class _Moved(Counts):
