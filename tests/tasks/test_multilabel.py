@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from sklearn import metrics as sk
 
-GUIDE = (Path(__file__).parents[2] / "docs" / "guide.md").read_text("utf-8")
+GUIDE = (Path(__file__).parents[2] / "docs" / "classes.md").read_text("utf-8")
 
 
 def test_the_recipe_matches_scikit_learn():
