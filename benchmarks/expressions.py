@@ -41,12 +41,6 @@ def roles(kind, log):
     }[kind]
 
 
-def timed(run):
-    """The best time in ms and the result. A run that takes over a second is not repeated."""
-    ms, result = timing.best_of(run, 0, 1)
-    return (ms if ms > 1000 else min(ms, timing.best_of(run, 0.3, 1)[0])), result
-
-
 def measure(name, log, weight):
     for work, kind, metrics, ci, queries in WORK:
         actual, arguments = roles(kind, log)
@@ -56,8 +50,10 @@ def measure(name, log, weight):
         )
         for query in queries:
             keys = [] if query == "lazy select" else ["g"]
-            verb_ms, expected = timed(partial(task.metrics, *metrics, ci=ci, by=keys or None))
-            expr_ms, found = timed(partial(QUERIES[query], log, expr))
+            verb_ms, expected = timing.best_unless_slow(
+                partial(task.metrics, *metrics, ci=ci, by=keys or None)
+            )
+            expr_ms, found = timing.best_unless_slow(partial(QUERIES[query], log, expr))
             if column := timing.disagreement(expected, found, keys, 1e-9):
                 raise SystemExit(f"{work}, {query}, {name} log: the two differ in {column}.")
             times = {"verb ms": verb_ms, "expression ms": expr_ms, "ratio": expr_ms / verb_ms}

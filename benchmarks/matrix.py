@@ -1,6 +1,8 @@
 """Every verb through every interface, on plain and awkward logs, ranked by the ratio to a peer.
 
 Where no peer offers the answer, the ratio is to a bare grouped scan of the same columns.
+
+    python benchmarks/matrix.py > benchmarks/matrix.md
 """
 
 import argparse
@@ -42,12 +44,12 @@ def measure(workload, log, path):
     timed = timing.timed_peers(workload.peers, log) or timing.timed_peers(
         {BARE: workload.bare_scan}, log
     )
-    peer = timed[0][1]
-    fastest = {peer: workload.peers.get(peer, workload.bare_scan)}
-    on_disk = timing.timed_peers(fastest, scan)
+    _, peer, engine, _ = timed[0]
+    fastest = workload.peers.get(peer, workload.bare_scan)
+    on_disk = timing.best_unless_slow(partial(timing.run_peer, fastest, scan, engine))
     for interface, source, run, data in runs:
-        theirs, _, _, expected = (on_disk if source is scan else timed)[0]
-        ours, result = timing.best_of(partial(run, data), 0.3, 2)
+        theirs, expected = on_disk if source is scan else timed[0][::3]
+        ours, result = timing.best_unless_slow(partial(run, data))
         differs = None
         if peer != BARE:
             differs = timing.disagreement(result, expected, logs.keys(log), workload.tolerance)
@@ -59,6 +61,24 @@ def measure(workload, log, path):
             "ratio": theirs / ours,
             "differs": differs,
         }
+
+
+def show(cells):
+    """A table for each size, with the worst ratio of a DataFrame first."""
+    print(
+        "# Every verb and interface\n\nWritten by `benchmarks/matrix.py`. Each cell is our "
+        "milliseconds, and in brackets how many times\nfaster we are. [Performance]"
+        "(../docs/performance.md#method) has the machine and the method.\n"
+    )
+    assert cells["differs"].is_null().all(), cells.drop_nulls("differs")
+    text = pl.format("{} ({})", pl.col("ms").round(1), pl.col("ratio").round_sig_figs(2))
+    cells = cells.with_columns(text=text, against="peer")
+    order = pl.col("peer") == BARE, pl.col("ratio").first().over("workload", "log", "rows")
+    for (rows,), own in cells.partition_by("rows", as_dict=True).items():
+        print(f"## {rows:,} rows\n")
+        own = own.sort(order, maintain_order=True)
+        wide = own.pivot("interface", index=["workload", "log", "against"], values="text")
+        timing.show(wide.fill_null(""))
 
 
 def main():
@@ -84,7 +104,7 @@ def main():
     table = pl.DataFrame(cells, infer_schema_length=None)
     if options.csv:
         table.write_csv(options.csv)
-    timing.show(table.sort("rows", pl.col("peer") == BARE, "ratio"))
+    show(table)
 
 
 if __name__ == "__main__":

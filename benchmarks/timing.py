@@ -22,6 +22,12 @@ def best_of(run, seconds=1.0, least=3):
     return 1000 * min(times), result
 
 
+def best_unless_slow(run):
+    """As `best_of`, but a run that takes over a second is not repeated."""
+    ms, result = best_of(run, 0, 1)
+    return (ms if ms > 1000 else min(ms, best_of(run, 0.2, 1)[0])), result
+
+
 def run_peer(peer, log, engine):
     result = peer(log.lazy())
     return result.collect(engine=engine) if isinstance(result, pl.LazyFrame) else result
