@@ -61,6 +61,10 @@ class Reading:
             groups = Groups(value, ends[0], ends[1], *denominator_of(metric, state)[:2])
         else:
             groups = Groups.of(found)
+            # Rows that are all alike have no interval, but the other side's spread can test them.
+            alike = np.isnan(low) & (groups.rows > 1) & np.isfinite(found.design.effect)
+            ends = np.where(alike, groups.value, [groups.low, groups.high])
+            groups = groups._replace(low=ends[0], high=ends[1])
         bounded = found is not None and found.span is not None
         if metric.is_total:
             groups = groups.per_weight(state.total)
@@ -103,7 +107,13 @@ def test(metric: Metric[Any], before: Reading, after: Reading, level: float) -> 
     low, high = (difference + SIDES * reach).clip(-span, span)
     # The part of the difference that a summary's score bins could explain is no evidence.
     certain = np.where(error > 0, np.fmax(1 - ratio(error, abs(difference)), 0), 1)
-    p_value = np.where(np.isnan(low + high), np.nan, _p_value(before, after, certain))
+    p_value = _p_value(before, after, certain)
+    has_test = np.isfinite(before.groups.low + after.groups.low + difference)
+    if not before.bounded:  # With no spread on either side, only equal values can be judged.
+        flat = np.isnan(old.low) & np.isnan(new.low)
+        equal = np.isclose(before.groups.value, after.groups.value, rtol=1e-12, atol=0)
+        p_value = np.where(flat, np.where(equal, 1.0, np.nan), p_value)
+    p_value = np.where(has_test, p_value, np.nan)
     if not metric.is_total:  # A finding never stands beside an interval that holds zero.
         p_value = np.where((low <= 0) & (high >= 0), np.maximum(p_value, 1 - level), p_value)
     sign = np.sign(after.groups.value - before.groups.value if metric.is_total else difference)

@@ -54,7 +54,7 @@ def _effective_sizes(groups: Groups, bounded: bool) -> tuple[Array, Array, Array
     used = np.isfinite(groups.value) & (groups.rows > 0)
     value, rows, weight = (np.where(used, v, 0) for v in (groups.value, groups.rows, groups.weight))
     above = value > ratio((rows * value).sum(axis=0), rows.sum(axis=0))
-    end = np.where(above, groups.low, groups.high)
+    end = np.where(above | (bounded & (value == 1)), groups.low, groups.high)
     own = ratio(((end - value) / Z95) ** 2, end * (1 - end) if bounded else 1)
     known = np.isfinite(own) & used
     # A group that has missed its heavy rows looks too certain, so the pooled spread is a floor.

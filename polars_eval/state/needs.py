@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
 from typing import Any, Generic, Literal, TypeVar
@@ -113,16 +113,17 @@ class Needs:
     """The clusters, where they are not the task's own."""
 
     def __or__(self, other: Needs) -> Needs:
-        merged = {}
-        for each in fields(self):
-            own, theirs = getattr(self, each.name), getattr(other, each.name)
+        merged = vars(self).copy()
+        for name, theirs in vars(other).items():
+            if (own := merged[name]) is theirs or theirs is None:
+                continue
             if isinstance(own, tuple):
-                merged[each.name] = own + tuple(item for item in theirs if item not in own)
-            elif isinstance(own, bool) or (isinstance(own, Grid) and theirs is not None):
-                merged[each.name] = own | theirs
-            else:
-                merged[each.name] = theirs if own is None else own
-        return Needs(**merged)  # type: ignore[arg-type]
+                merged[name] = own + tuple(item for item in theirs if item not in own)
+            elif isinstance(own, bool | Grid):
+                merged[name] = own | theirs
+            elif own is None:
+                merged[name] = theirs
+        return Needs(**merged)
 
     @classmethod
     def union(cls, parts: Iterable[Needs]) -> Needs:

@@ -138,6 +138,30 @@ def test_the_level_decides_the_verdict_and_the_interval():
     assert strict["low"].item() < loose["low"].item() < loose["high"].item() < 0
 
 
+def test_a_perfect_model_that_stays_so_is_unclear():
+    log = pl.DataFrame({"y": [0, 1] * 20, "s": [0.0, 1.0] * 20})
+    tasks = log.eval.binary("y", score="s"), log.eval.regression("y", "s")
+    for task, names in zip(
+        tasks, (["recall", "fpr", "roc_auc", "fn"], ["mae", "bias"]), strict=True
+    ):
+        table = task.changes(log, names)
+        assert table.select("p_value", "verdict").unique().rows() == [(1.0, "unclear")]
+        task.check(c(f"{names[0]}_verdict") != "worse", reference=log)
+
+
+def test_a_scorer_that_is_stuck_at_one_value_is_found():
+    before = make_log("binary", rows=1000)
+    stuck = task_of(before.with_columns(s=0.0, y=None).eval, "binary")
+    assert stuck.changes(before, "mean_score")["verdict"].item() == "lower"
+    one_row = task_of(before[:1].with_columns(s=0.0).eval, "binary")
+    assert one_row.changes(before, "mean_score")["verdict"].item() is None
+
+
+def test_a_side_with_one_cluster_has_no_test():
+    before, now = hits(90, 10).with_row_index("id"), hits(10, 90, id=1)
+    assert labels(now, cluster="id").changes(before, "recall")["verdict"].item() is None
+
+
 def test_a_total_is_judged_per_row():
     asked = "tp", (c("tp") - 2 * c("fn")).alias("profit"), (c("tp") / c("n")).alias("share")
     quiet_week = labels(hits(80, 20)).changes(hits(800, 200), *asked)
