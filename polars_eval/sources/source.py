@@ -136,6 +136,9 @@ class Source(ABC):
     def require_answerable(self, question: Question) -> None:  # noqa: B027
         """Raise, without reading, if this is a summary that lacks what the question needs."""
 
+    def require_unlabelled_rows(self) -> None:  # noqa: B027
+        """Raise if this is a summary that lost some, so that its rows differ from a frame's."""
+
     def key_types(self, by: By | Each, overall: bool) -> dict[str, pl.DataType]:
         """The columns that come before the answer in a result."""
         slicings = Slicings.of(by, overall, self.keys)

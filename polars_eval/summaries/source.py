@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from polars_eval.errors import EvalError
 from polars_eval.inputs.models import without_model
 from polars_eval.inputs.segments import By, Keys, misleading_keys, named_keys
 from polars_eval.questions.question import Question
@@ -15,7 +16,7 @@ from polars_eval.sources.source import Names, Snapshot, Source, finest
 from polars_eval.state.columns import ACTUAL
 from polars_eval.state.needs import Needs
 from polars_eval.summaries import measures, merging
-from polars_eval.summaries.contents import COMPUTED_KEY
+from polars_eval.summaries.contents import COMPUTED_KEY, LOST_UNLABELLED
 from polars_eval.summaries.merging import Parts
 
 
@@ -49,6 +50,10 @@ class SummarySource(Source):
     def require_answerable(self, question: Question) -> None:
         for contents, stored in (each.stored for each in self.parts):
             measures.require_answerable(contents.settings, question, stored.tables)
+
+    def require_unlabelled_rows(self) -> None:
+        if message := self.parts[0].reduced.broken.get(LOST_UNLABELLED):
+            raise EvalError(message)
 
     def read(
         self,
