@@ -114,9 +114,23 @@ def task_of(namespace, kind, **arguments):
     return getattr(namespace, kind)("y", **arguments_of(kind) | arguments)
 
 
-def binary_task(log):
+def binary_task(log, **arguments):
     """A task in the form that `summarize_files` takes, and that another process can import."""
-    return task_of(log.eval, "binary")
+    return task_of(log.eval, "binary", **arguments)
+
+
+def retrieval_task(log, **arguments):
+    return task_of(log.eval, "retrieval", **arguments)
+
+
+def task_on(kind, log, model, **arguments):
+    """The task of the one column `model`: a score, the scores of classes 0 to 2, or a number."""
+    roles = {
+        "binary": {"score": model},
+        "multiclass": {"scores": model, "classes": [0, 1, 2]},
+        "regression": {"predicted": model},
+    }
+    return getattr(log.eval, kind)("y", **roles[kind], **arguments)
 
 
 def expression_of(kind, **arguments):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from reference_data import DATA, needs_data
 
 ROOT = Path(__file__).parent.parent
-DATA = ROOT.parent / "shared" / "data"
 
 
 def run(name, *arguments, folder=None):
@@ -26,7 +26,7 @@ def test_an_example_runs(name, tmp_path):
     assert done.stdout.strip()
 
 
-@pytest.mark.skipif(not DATA.is_dir(), reason="no reference data")
+@needs_data
 def test_the_main_job_on_the_reference_logs():
     churn = run("churn.py", DATA / "churn_knn.parquet", "--positive", "yes", "--by", "intl_plan")
     assert ["null", "true", "49", "6", "96", "849"] in rows(churn.stdout)

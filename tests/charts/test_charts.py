@@ -17,7 +17,7 @@ SCORE_CHARTS = ["roc", "pr", "threshold_sweep", "calibration", "lift"]
 DENSITIES = ["residuals", "predicted_vs_actual"]
 
 
-def generated(rows):
+def calibrated_log(rows):
     random = np.random.default_rng(0)
     score = random.random(rows)
     return pl.DataFrame(
@@ -32,7 +32,7 @@ def generated(rows):
     )
 
 
-LOG = generated(600)
+LOG = calibrated_log(600)
 
 
 def binary(log=LOG, **options):
@@ -115,7 +115,7 @@ def test_heat_map_of_many_classes_keeps_true_shares():
 
 @pytest.mark.parametrize(("name", "x", "y"), [("roc", "fpr", "tpr"), ("pr", "recall", "precision")])
 def test_thinned_curves_keep_their_shape_and_thresholds(name, x, y):
-    task = binary(generated(100_000))
+    task = binary(calibrated_log(100_000))
     chart, exact = getattr(task.plot, name)(), getattr(task, f"{name}_curve")()
     kept = table(chart)
     assert kept.height <= 1004
@@ -130,14 +130,14 @@ def test_thinned_curves_keep_their_shape_and_thresholds(name, x, y):
 
 @pytest.mark.parametrize("name", ["roc", "pr"])
 def test_thinning_by_blocks_keeps_the_same_points(name, request):
-    plot = getattr(binary(generated(5_000), weight="c").plot, name)
+    plot = getattr(binary(calibrated_log(5_000), weight="c").plot, name)
     in_one_block = table(plot("g"))
     request.getfixturevalue("small_blocks")
     assert table(plot("g")).equals(in_one_block)
 
 
 def test_charts_stay_small():
-    log = generated(200_000)
+    log = calibrated_log(200_000)
     for task, name in [
         (binary, "roc"),
         (binary, "pr"),

@@ -20,7 +20,8 @@ from polars_eval.drift import bins
 COLUMNS = ["column", "n_reference", "n", "psi", "p_value", "p_adjusted", "verdict"]
 
 
-def generate(rows, seed, shift=0.0):
+def features(rows, seed, shift=0.0):
+    """Independent columns, of which `x` has the mean `shift`."""
     random = np.random.default_rng(seed)
     return pl.DataFrame(
         {
@@ -35,7 +36,7 @@ def generate(rows, seed, shift=0.0):
     )
 
 
-BEFORE, NOW = generate(9000, 0).drop("week"), generate(8000, 1, 0.1)
+BEFORE, NOW = features(9000, 0).drop("week"), features(8000, 1, 0.1)
 
 
 def direct_psi(before, now):
@@ -306,7 +307,7 @@ def test_one_cluster_has_no_test():
 
 @pytest.mark.parametrize("options", [{}, {"weight": "w", "cluster": "customer"}])
 def test_a_lazy_scan_is_read_once_in_batches_and_only_at_collect(small_batches, options):
-    now, seen = generate(100_000, 3).sort("plan", "week"), Counter()
+    now, seen = features(100_000, 3).sort("plan", "week"), Counter()
 
     def watched(side, name):
         def count(batch):

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from prediction_logs import task_on
 from scipy import stats
 from scipy.special import expit, softmax
 from statsmodels.regression.linear_model import WLS
@@ -23,7 +24,7 @@ every_kind = pytest.mark.parametrize("kind", METRICS)
 with_and_without_weights = pytest.mark.parametrize("weight", [None, "w"])
 
 
-def generate(kind, customers=CUSTOMERS):
+def repeat_customers(kind, customers=CUSTOMERS):
     """A customer's rows share their label, their region and most of their noise, but not `day`."""
     random, size = np.random.default_rng(1), customers * ROWS_EACH
     customer = np.arange(size) // ROWS_EACH
@@ -43,14 +44,6 @@ def generate(kind, customers=CUSTOMERS):
     return pl.DataFrame({"id": customer, "y": y, "old": old, "new": new}).with_columns(
         region=customer % 2, day=np.arange(size) % 3, w=random.uniform(0.5, 2, size)
     )
-
-
-def task(kind, log, model="old", **options):
-    if kind == "binary":
-        return log.eval.binary("y", score=model, **options)
-    if kind == "multiclass":
-        return log.eval.multiclass("y", scores=model, classes=[0, 1, 2], **options)
-    return log.eval.regression("y", model, **options)
 
 
 def expression(kind, **options):
@@ -82,21 +75,21 @@ def assert_same(left, right):
 
 
 def test_bias_has_statsmodels_cluster_robust_interval():
-    log = generate("regression")
+    log = repeat_customers("regression")
     fit = robust_fit(log, pl.col("old") - pl.col("y"))
-    found = task("regression", log, cluster="id").metrics("bias", ci=0.95)
+    found = task_on("regression", log, "old", cluster="id").metrics("bias", ci=0.95)
     assert found.row(0)[3:] == pytest.approx(fit.conf_int()[0], abs=0.003 * fit.bse[0])
 
 
 @every_kind
 @with_and_without_weights
 def test_intervals_and_comparisons_have_the_width_of_the_jackknife_over_customers(kind, weight):
-    log, names = generate(kind), METRICS[kind].split()
+    log, names = repeat_customers(kind), METRICS[kind].split()
     without = log.join(pl.DataFrame({"out": range(CUSTOMERS)}), how="cross")
     without = without.filter(pl.col("id") != pl.col("out"))
 
     def left_out(model):
-        found = task(kind, without, model, weight=weight).metrics(names, by="out")
+        found = task_on(kind, without, model, weight=weight).metrics(names, by="out")
         if "tp" in names:  # The interval of a count takes the total weight as given.
             total = pl.col(weight).sum() if weight else pl.len()
             totals = without.group_by("out").agg(total).sort("out")[:, 1]
@@ -107,7 +100,7 @@ def test_intervals_and_comparisons_have_the_width_of_the_jackknife_over_customer
         return 2 * stats.t.isf(0.025, CUSTOMERS) * np.sqrt(CUSTOMERS - 1) * values.std(axis=0)
 
     clustered, old, new = (
-        task(kind, log, weight=weight, cluster="id"),
+        task_on(kind, log, "old", weight=weight, cluster="id"),
         *map(left_out, ("old", "new")),
     )
     assert widths(clustered.metrics(names, ci=0.95), names) == pytest.approx(width(old), rel=0.04)
@@ -124,24 +117,24 @@ def test_intervals_and_comparisons_have_the_width_of_the_jackknife_over_customer
     [("binary", "ks"), ("multiclass", "roc_auc_ovo"), ("regression", "median_ae")],
 )
 def test_copies_of_a_row_add_no_certainty(kind, name):
-    log = generate(kind).gather_every(ROWS_EACH)
-    copies = task(kind, pl.concat([log] * 9), cluster="id").metrics(name, ci=0.95)
-    expected = widths(task(kind, log).metrics(name, ci=0.95), [name])
+    log = repeat_customers(kind).gather_every(ROWS_EACH)
+    copies = task_on(kind, pl.concat([log] * 9), "old", cluster="id").metrics(name, ci=0.95)
+    expected = widths(task_on(kind, log, "old").metrics(name, ci=0.95), [name])
     assert widths(copies, [name]) == pytest.approx(expected, rel=0.15)
 
 
 @every_kind
 @with_and_without_weights
 def test_clusters_of_one_row_change_no_interval(kind, weight):
-    log, names = generate(kind, 20).with_row_index(), METRICS[kind].split()
-    found = task(kind, log, weight=weight, cluster="index").metrics(names, ci=0.95)
-    assert_same(found, task(kind, log, weight=weight).metrics(names, ci=0.95))
+    log, names = repeat_customers(kind, 20).with_row_index(), METRICS[kind].split()
+    found = task_on(kind, log, "old", weight=weight, cluster="index").metrics(names, ci=0.95)
+    assert_same(found, task_on(kind, log, "old", weight=weight).metrics(names, ci=0.95))
 
 
 @every_kind
 def test_any_type_of_cluster_any_route_and_any_row_order_agree(kind):
-    log, names = generate(kind, 40), METRICS[kind].split()
-    expected = task(kind, log, cluster="id").metrics(names, by="day", ci=0.95)
+    log, names = repeat_customers(kind, 40), METRICS[kind].split()
+    expected = task_on(kind, log, "old", cluster="id").metrics(names, by="day", ci=0.95)
     text = pl.format("customer {}", "id")
     pair = pl.struct(a=pl.col("id") // 7, b=pl.col("id") % 7)
     for cluster in (
@@ -151,7 +144,9 @@ def test_any_type_of_cluster_any_route_and_any_row_order_agree(kind):
         pl.col("id").cast(pl.Date),
         pair,
     ):
-        found = task(kind, log.reverse().lazy(), cluster=cluster).metrics(names, by="day", ci=0.95)
+        found = task_on(kind, log.reverse().lazy(), "old", cluster=cluster).metrics(
+            names, by="day", ci=0.95
+        )
         assert_same(found.collect(), expected)
     grouped = log.group_by("day").agg(expression(kind, cluster=text).metrics(names, ci=0.95))
     assert_same(grouped.sort("day"), expected.drop("n", "n_missing"))
@@ -159,18 +154,18 @@ def test_any_type_of_cluster_any_route_and_any_row_order_agree(kind):
 
 @every_kind
 def test_a_cluster_that_spans_segments_counts_in_each_and_once_overall(kind):
-    log, names = generate(kind, 40), METRICS[kind].split()
-    found = task(kind, log, cluster="id").metrics(names, by="day", overall=True, ci=0.95)
-    parts = [task(kind, part, cluster="id") for part in [*log.partition_by("day"), log]]
+    log, names = repeat_customers(kind, 40), METRICS[kind].split()
+    found = task_on(kind, log, "old", cluster="id").metrics(names, by="day", overall=True, ci=0.95)
+    parts = [task_on(kind, part, "old", cluster="id") for part in [*log.partition_by("day"), log]]
     expected = pl.concat(part.metrics(names, ci=0.95) for part in parts)
     assert_same(found.select(expected.columns), expected)
 
 
 @every_kind
 def test_counted_rows_stay_in_their_cluster(kind):
-    log, names = generate(kind, 40).with_columns(k=pl.col("id") % 3), METRICS[kind].split()
-    counted = task(kind, log, count="k", cluster="id")
-    repeated = task(kind, log[np.repeat(np.arange(log.height), log["k"])], cluster="id")
+    log, names = repeat_customers(kind, 40).with_columns(k=pl.col("id") % 3), METRICS[kind].split()
+    counted = task_on(kind, log, "old", count="k", cluster="id")
+    repeated = task_on(kind, log[np.repeat(np.arange(log.height), log["k"])], "old", cluster="id")
     assert_same(counted.metrics(names, ci=0.95), repeated.metrics(names, ci=0.95))
     assert_same(counted.compare("new", names), repeated.compare("new", names))
 
@@ -189,12 +184,12 @@ ASKED = {
 
 @pytest.mark.parametrize("verb", ASKED)
 def test_a_null_cluster_is_refused_only_on_a_row_that_counts(verb):
-    log = generate("binary", 40).with_columns(pl.when(pl.col("id") > 0).then("id"))
+    log = repeat_customers("binary", 40).with_columns(pl.when(pl.col("id") > 0).then("id"))
     with pytest.raises(pe.EvalError, match="cluster= is null"):
-        ASKED[verb](task("binary", log, cluster="id"))
+        ASKED[verb](task_on("binary", log, "old", cluster="id"))
     unlabelled = log.with_columns(y=pl.when(pl.col("id").is_not_null()).then("y"))
     found, expected = (
-        ASKED[verb](task("binary", rows, cluster="id")).drop("n_missing", strict=False)
+        ASKED[verb](task_on("binary", rows, "old", cluster="id")).drop("n_missing", strict=False)
         for rows in (unlabelled, log.drop_nulls())
     )
     assert_same(found, expected)
@@ -202,13 +197,15 @@ def test_a_null_cluster_is_refused_only_on_a_row_that_counts(verb):
 
 @pytest.mark.parametrize("verb", [verb for verb in ASKED if verb != "check"])
 def test_no_rows_give_the_usual_columns(verb):
-    log = generate("binary", 40)
-    found, usual = (ASKED[verb](task("binary", rows, cluster="id")) for rows in (log.clear(), log))
+    log = repeat_customers("binary", 40)
+    found, usual = (
+        ASKED[verb](task_on("binary", rows, "old", cluster="id")) for rows in (log.clear(), log)
+    )
     assert found.schema == usual.schema
 
 
 def test_one_cluster_gives_estimates_but_no_interval_or_test():
-    alone = task("binary", generate("binary", 40), cluster="region")
+    alone = task_on("binary", repeat_customers("binary", 40), "old", cluster="region")
     found = alone.metrics("recall", "roc_auc", "brier", by="region", ci=0.95)
     assert set(found.select("^.*_(low|high)$").row(0)) == {None}
     assert found.select("recall", "roc_auc", "brier").null_count().row(0) == (0, 0, 0)
@@ -219,10 +216,10 @@ def test_one_cluster_gives_estimates_but_no_interval_or_test():
 
 
 def test_a_segment_of_one_large_cluster_is_no_evidence_of_a_gap():
-    log = generate("binary")
+    log = repeat_customers("binary")
     odd = log.filter(y=1).with_columns(id=pl.lit(-1, pl.Int64), region=pl.lit(2, pl.Int64), old=0.0)
     found, expected = (
-        task("binary", rows, cluster="id").gaps("recall", by="region")
+        task_on("binary", rows, "old", cluster="id").gaps("recall", by="region")
         for rows in (pl.concat([log, odd]), log)
     )
     assert found["lowest_segment"].item() == "region=2"
@@ -230,8 +227,10 @@ def test_a_segment_of_one_large_cluster_is_no_evidence_of_a_gap():
 
 
 def test_one_vs_all_has_each_class_clustered_interval():
-    log, names = generate("multiclass", 60), ["roc_auc", "brier", "average_precision"]
-    found = task("multiclass", log, cluster="id").one_vs_all("f1", names, by="day", ci=0.95)
+    log, names = repeat_customers("multiclass", 60), ["roc_auc", "brier", "average_precision"]
+    found = task_on("multiclass", log, "old", cluster="id").one_vs_all(
+        "f1", names, by="day", ci=0.95
+    )
     for label in range(3):
         truth, old = pl.col("y") == label, pl.col("old").arr
         flags = log.eval.binary(truth, old.arg_max() == label, cluster="id")
@@ -244,8 +243,8 @@ def test_one_vs_all_has_each_class_clustered_interval():
 @with_and_without_weights
 def test_a_sweep_has_cluster_robust_widths(weight):
     """One design effect serves all thresholds. It is right where recall is a half."""
-    log = generate("binary")
-    sweep = task("binary", log, cluster="id", weight=weight).threshold_sweep(
+    log = repeat_customers("binary")
+    sweep = task_on("binary", log, "old", cluster="id", weight=weight).threshold_sweep(
         "recall", thresholds=[0.5, 0.65, 0.8], ci=0.95
     )
     for row in sweep.iter_slices(1):
@@ -257,8 +256,8 @@ def test_a_sweep_has_cluster_robust_widths(weight):
 @with_and_without_weights
 @pytest.mark.parametrize("strategy", ["uniform", "quantile"])
 def test_calibration_has_cluster_robust_widths(strategy, weight):
-    log = generate("binary", 2000)
-    clustered = task("binary", log, cluster="id", weight=weight)
+    log = repeat_customers("binary", 2000)
+    clustered = task_on("binary", log, "old", cluster="id", weight=weight)
     table = clustered.calibration(3, strategy, by="region", ci=0.95)
     assert table.height == 6
     for row in table.iter_slices(1):
@@ -269,18 +268,18 @@ def test_calibration_has_cluster_robust_widths(strategy, weight):
 
 @pytest.mark.parametrize("verb", ["threshold_sweep", "calibration"])
 def test_tables_of_classes_and_of_expressions_use_the_cluster(verb):
-    log = generate("multiclass", 60)
-    found = getattr(task("multiclass", log, cluster="id"), verb)(ci=0.95)
+    log = repeat_customers("multiclass", 60)
+    found = getattr(task_on("multiclass", log, "old", cluster="id"), verb)(ci=0.95)
     binary = log.with_columns(y=pl.col("y") == 1, old=pl.col("old").arr.get(1))
-    expected = getattr(task("binary", binary, cluster="id"), verb)(ci=0.95)
+    expected = getattr(task_on("binary", binary, "old", cluster="id"), verb)(ci=0.95)
     assert_same(found.filter(class_label=1).drop("class_label"), expected)
     listed = binary.select(table=getattr(expression("binary", cluster="id"), verb)(ci=0.95))
     assert_same(listed["table"][0].struct.unnest(), expected)
 
 
 def test_a_picked_threshold_and_a_gate_use_the_cluster():
-    log, safe = generate("binary"), pl.col("recall_low") >= 0.8
-    plain, clustered = (task("binary", log, cluster=cluster) for cluster in (None, "id"))
+    log, safe = repeat_customers("binary"), pl.col("recall_low") >= 0.8
+    plain, clustered = (task_on("binary", log, "old", cluster=cluster) for cluster in (None, "id"))
     naive, picked = (own.pick_threshold(minimize="fp", where=safe) for own in (plain, clustered))
     assert picked["threshold"][0] < naive["threshold"][0]
     fit = robust_fit(log.filter(y=1), pl.col("old") >= picked["threshold"][0])
@@ -288,9 +287,9 @@ def test_a_picked_threshold_and_a_gate_use_the_cluster():
     own = expression("binary", cluster="id").pick_threshold(minimize="fp", where=safe)
     assert_same(log.select(picked=own).unnest("picked"), picked)
     at_naive = {"threshold": naive["threshold"][0]}
-    assert task("binary", log, **at_naive).check(safe, ci=0.95).height == 1
+    assert task_on("binary", log, "old", **at_naive).check(safe, ci=0.95).height == 1
     with pytest.raises(pe.CheckFailed):
-        task("binary", log, cluster="id", **at_naive).check(safe, ci=0.95)
+        task_on("binary", log, "old", cluster="id", **at_naive).check(safe, ci=0.95)
 
 
 @with_and_without_weights
@@ -303,9 +302,9 @@ def test_a_picked_threshold_and_a_gate_use_the_cluster():
     ],
 )
 def test_gaps_and_the_search_have_the_cluster_robust_statistic(kind, name, outcome, weight):
-    log = generate(kind, 4000)
+    log = repeat_customers(kind, 4000)
     expected = abs(robust_fit(log, outcome, "region", weight=weight).tvalues[1])
-    clustered = task(kind, log, cluster="id", weight=weight)
+    clustered = task_on(kind, log, "old", cluster="id", weight=weight)
     gap = clustered.gaps(name, by="region")["p_value"].item() / 2
     found = clustered.worst_segments("region", name)["p_value"][0]
     assert stats.norm.isf([gap, found]) == pytest.approx(expected, rel=0.03)
@@ -313,20 +312,20 @@ def test_gaps_and_the_search_have_the_cluster_robust_statistic(kind, name, outco
 
 @every_kind
 def test_the_bootstrap_takes_the_tasks_cluster_unless_it_has_its_own(kind):
-    log, name = generate(kind, 40), METRICS[kind].split()[0]
+    log, name = repeat_customers(kind, 40), METRICS[kind].split()[0]
     for given, used in (None, "id"), (pl.col("id") // 2, pl.col("id") // 2):
         own, named = (pe.Bootstrap(resamples=50, cluster=cluster) for cluster in (given, used))
-        clustered, plain = task(kind, log, cluster="id"), task(kind, log)
+        clustered, plain = task_on(kind, log, "old", cluster="id"), task_on(kind, log, "old")
         assert_same(clustered.metrics(name, ci=own), plain.metrics(name, ci=named))
         assert_same(clustered.compare("new", name, ci=own), plain.compare("new", name, ci=named))
 
 
 @every_kind
 def test_a_summary_gives_estimates_and_refuses_intervals(kind, tmp_path):
-    log, name = generate(kind, 40), METRICS[kind].split()[0]
-    task(kind, log, cluster="id").summarize(by="day").write(tmp_path / "summary.parquet")
+    log, name = repeat_customers(kind, 40), METRICS[kind].split()[0]
+    task_on(kind, log, "old", cluster="id").summarize(by="day").write(tmp_path / "summary.parquet")
     summary = pe.read_summary(tmp_path / "summary.parquet")
-    assert_same(summary.metrics(name, by="day"), task(kind, log).metrics(name, by="day"))
+    assert_same(summary.metrics(name, by="day"), task_on(kind, log, "old").metrics(name, by="day"))
     assert summary.check(pl.col(name) > 0).height == 1
     refused = [
         lambda: summary.metrics(name, ci=0.95),
@@ -343,18 +342,21 @@ def test_a_summary_gives_estimates_and_refuses_intervals(kind, tmp_path):
         with pytest.raises(pe.EvalError, match="cluster='id'"):
             ask()
     with pytest.raises(pe.EvalError, match="cluster"):
-        summary + task(kind, log).summarize(by="day")
+        summary + task_on(kind, log, "old").summarize(by="day")
 
 
 @every_kind
 def test_charts_and_the_report_show_the_clustered_intervals(kind, tmp_path):
-    log, name = generate(kind, 40), {"binary": "roc_auc", "regression": "mae"}.get(kind, "accuracy")
-    clustered = task(kind, log, cluster="id")
+    log, name = (
+        repeat_customers(kind, 40),
+        {"binary": "roc_auc", "regression": "mae"}.get(kind, "accuracy"),
+    )
+    clustered = task_on(kind, log, "old", cluster="id")
     clustered.report(tmp_path / "report.html", by="region")
     chart = clustered.plot.metric(name, by="region").to_json()
     for shown in chart, (tmp_path / "report.html").read_text("utf-8"):
         for cluster in "id", None:
-            low = task(kind, log, cluster=cluster).metrics(name, by="region", ci=0.95)[
+            low = task_on(kind, log, "old", cluster=cluster).metrics(name, by="region", ci=0.95)[
                 f"{name}_low"
             ]
             assert (str(low[0])[:7] in shown) == (cluster == "id")
@@ -363,11 +365,11 @@ def test_charts_and_the_report_show_the_clustered_intervals(kind, tmp_path):
 @with_and_without_weights
 @pytest.mark.parametrize("digits", [1, 9])
 def test_results_do_not_depend_on_where_sorted_blocks_end(weight, digits, monkeypatch):
-    log = generate("binary").with_columns(pl.col("old", "new").round(digits))
+    log = repeat_customers("binary").with_columns(pl.col("old", "new").round(digits))
 
     def answers():
         for cluster in None, "id":
-            own = task("binary", log, weight=weight, cluster=cluster)
+            own = task_on("binary", log, "old", weight=weight, cluster=cluster)
             yield own.metrics("recall", "roc_auc", "log_loss", by="day", ci=0.95)
             yield own.compare("new", "roc_auc", by="day")
 
@@ -389,9 +391,9 @@ def test_results_do_not_depend_on_where_sorted_blocks_end(weight, digits, monkey
     ids=["negative", "both signs", "around 2**52", "beyond a float's digits", "text"],
 )
 def test_any_spelling_of_the_ids_gives_the_same_intervals(spelling):
-    log = generate("binary")
+    log = repeat_customers("binary")
     plain, spelled = (
-        task("binary", log, cluster=cluster).metrics(by="region", ci=0.95)
+        task_on("binary", log, "old", cluster=cluster).metrics(by="region", ci=0.95)
         for cluster in ("id", spelling)
     )
     assert_frame_equal(spelled, plain, rel_tol=1e-10)

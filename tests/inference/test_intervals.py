@@ -1,13 +1,13 @@
 """Confidence intervals: against R, SciPy and statsmodels, and laws over the whole catalogue."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from prediction_logs import OF_VALUES, metric_names
+from prediction_logs import OF_VALUES, metric_names, task_on
+from reference_data import DATA, needs_data
 from scipy import stats
 from scipy.special import expit, softmax
 from sklearn import metrics as sk
@@ -17,8 +17,6 @@ from statsmodels.stats.proportion import proportion_confint
 import polars_eval as pe
 from polars_eval.kinds import KINDS as ALL_KINDS
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
-needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the reference data is not here")
 KINDS = ["binary", "multiclass", "regression"]
 COUNTS = ["tp", "fp", "fn", "tn", "tp_value", "fp_value", "fn_value", "tn_value"]
 NO_INTERVAL = ("max_error", "ece")
@@ -60,13 +58,13 @@ def test_auc_approaches_procs_delong_interval_as_the_rarer_class_grows():
 
 
 def test_a_large_sample_has_delongs_interval():
-    log = generate("binary", 50_000).with_columns(pl.col("s").round(2))
+    log = equal_segments("binary", 50_000).with_columns(pl.col("s").round(2))
     y, s = log["y"].to_numpy() == 1, log["s"].to_numpy()
     ranks = stats.rankdata(s)
     placements = [(ranks[own] - stats.rankdata(s[own])) / (~own).sum() for own in (y, ~y)]
     error = np.hypot(*map(stats.sem, placements))
     expected = stats.norm.interval(0.95, sk.roc_auc_score(y, s), error)
-    found = task("binary", log).metrics("roc_auc", ci=0.95)
+    found = full_task("binary", log).metrics("roc_auc", ci=0.95)
     assert ends(found, "roc_auc") == pytest.approx(expected, abs=0.02 * error)
 
 
@@ -116,20 +114,22 @@ def test_weights_that_are_equal_within_each_class_leave_recall_with_wilsons_inte
 
 def test_a_large_weighted_sample_has_the_sandwich_interval():
     """The weights follow the outcome, so the effective size (Σw)²/Σw² would be wrong here."""
-    log = generate("binary", 50_000).with_columns(w=pl.col("w") * (10 - 9 * pl.col("y")))
+    log = equal_segments("binary", 50_000).with_columns(w=pl.col("w") * (10 - 9 * pl.col("y")))
     flagged = log.filter(pl.col("s") >= 0.5)
     fit = WLS(flagged["y"].to_numpy(), np.ones(flagged.height), flagged["w"].to_numpy()).fit(
         cov_type="HC0"
     )
-    found = task("binary", log, weight="w").metrics("precision", ci=0.95)
+    found = full_task("binary", log, weight="w").metrics("precision", ci=0.95)
     assert ends(found, "precision") == pytest.approx(fit.conf_int()[0], abs=0.04 * fit.bse[0])
 
 
 def test_multiclass_accuracy_has_the_sandwich_interval_where_misses_weigh_more():
     hit = pl.col("s").arr.arg_max() == pl.col("y")
-    log = generate("multiclass", 50_000).with_columns(hit=1.0 * hit, w=pl.col("w") * (5 - 4 * hit))
+    log = equal_segments("multiclass", 50_000).with_columns(
+        hit=1.0 * hit, w=pl.col("w") * (5 - 4 * hit)
+    )
     fit = WLS(log["hit"].to_numpy(), np.ones(log.height), log["w"].to_numpy()).fit(cov_type="HC0")
-    found = task("multiclass", log, weight="w").metrics("accuracy", ci=0.95)
+    found = full_task("multiclass", log, weight="w").metrics("accuracy", ci=0.95)
     assert ends(found, "accuracy") == pytest.approx(fit.conf_int()[0], abs=0.04 * fit.bse[0])
 
 
@@ -148,7 +148,8 @@ def test_a_few_tied_scores_leave_auc_uncertain_on_both_sides():
     assert low < 3 / 8  # One more positive, below all the rest, would give this AUC.
 
 
-def generate(kind, rows, segments=1, seed=0):
+def equal_segments(kind, rows, segments=1, seed=0):
+    """Each segment has `rows` rows and a model with some skill. Pairs of rows share an `id`."""
     random, size = np.random.default_rng(seed), rows * segments
     if kind == "regression":
         y = random.lognormal(2, 0.5, size)
@@ -164,12 +165,10 @@ def generate(kind, rows, segments=1, seed=0):
     )
 
 
-def task(kind, log, **options):
-    if kind == "binary":
-        return log.eval.binary("y", score="s", value=pl.col("s").abs() * 7 + 1, **options)
-    if kind == "multiclass":
-        return log.eval.multiclass("y", scores="s", classes=[0, 1, 2], **options)
-    return log.eval.regression("y", "s", **options)
+def full_task(kind, log, **options):
+    """A binary task gets a `value`, so that it has every metric."""
+    value = {"value": pl.col("s").abs() * 7 + 1} if kind == "binary" else {}
+    return task_on(kind, log, "s", **value, **options)
 
 
 def every(kind):
@@ -180,15 +179,17 @@ def every(kind):
 
 
 def test_bias_gets_the_t_interval():
-    log = generate("regression", 12)
+    log = equal_segments("regression", 12)
     expected = stats.ttest_1samp(log["s"] - log["y"], 0).confidence_interval(0.9)
-    assert ends(task("regression", log).metrics("bias", ci=0.9), "bias") == pytest.approx(expected)
+    assert ends(full_task("regression", log).metrics("bias", ci=0.9), "bias") == pytest.approx(
+        expected
+    )
 
 
 def test_the_median_interval_covers_by_the_binomial_law():
     for rows in 10, 25, 101:
         log = pl.DataFrame({"y": 0, "s": np.arange(1, rows + 1)})
-        low, high = ends(task("regression", log).metrics("median_ae", ci=0.95), "median_ae")
+        low, high = ends(full_task("regression", log).metrics("median_ae", ci=0.95), "median_ae")
         held = stats.binom.cdf(high - 1, rows, 0.5) - stats.binom.cdf(low - 1, rows, 0.5)
         assert 0.95 <= held < 0.99
 
@@ -211,33 +212,33 @@ def test_the_median_interval_covers_by_the_binomial_law():
     ],
 )
 def test_large_samples_agree_with_scipys_bootstrap(kind, name, measure):
-    log = generate(kind, 3000)
+    log = equal_segments(kind, 3000)
     if kind == "regression":  # Errors with a heavy tail would get an allowance for it.
         log = log.with_columns(s=pl.col("y") + np.random.default_rng(1).normal(0, 2, log.height))
     columns = log["y"].to_numpy(), log["s"].to_numpy()
     options = {"paired": True, "n_resamples": 1000, "method": "percentile", "random_state": 0}
     low, high = stats.bootstrap(columns, measure, **options).confidence_interval
     for ci in 0.95, pe.Bootstrap():
-        found = ends(task(kind, log).metrics(name, ci=ci), name)
+        found = ends(full_task(kind, log).metrics(name, ci=ci), name)
         assert found == pytest.approx((low, high), abs=0.12 * (high - low))
 
 
 def test_heavy_errors_raise_only_the_upper_end_beyond_scipys_bootstrap():
-    log = generate("regression", 3000)
+    log = equal_segments("regression", 3000)
     squares = (log["s"] - log["y"]).to_numpy() ** 2
     options = {"n_resamples": 1000, "method": "percentile", "random_state": 0}
     low, high = stats.bootstrap([squares], np.mean, **options).confidence_interval
-    found = ends(task("regression", log).metrics("mse", ci=0.95), "mse")
+    found = ends(full_task("regression", log).metrics("mse", ci=0.95), "mse")
     assert found[0] == pytest.approx(low, abs=0.12 * (high - low))
     assert high < found[1] < high + (high - low) / 4
 
 
 def test_a_large_sample_has_the_binomial_variance_of_mean_recall():
-    log = generate("multiclass", 30_000)
+    log = equal_segments("multiclass", 30_000)
     matrix = sk.confusion_matrix(log["y"], log["s"].arr.arg_max())
     recall = matrix.diagonal() / matrix.sum(axis=1)
     error = np.sqrt(np.sum(recall * (1 - recall) / matrix.sum(axis=1))) / 3
-    found = task("multiclass", log).metrics("recall_macro", ci=0.95)
+    found = full_task("multiclass", log).metrics("recall_macro", ci=0.95)
     assert ends(found, "recall_macro") == pytest.approx(
         stats.norm.interval(0.95, recall.mean(), error), abs=0.02 * error
     )
@@ -269,10 +270,10 @@ def assert_same(left, right):
 @everywhere
 def test_intervals_are_in_range_and_never_a_point(kind, ci):
     log = pl.concat(
-        generate(kind, rows, 6, rows).with_columns(pl.col("g") + 10 * rows)
+        equal_segments(kind, rows, 6, rows).with_columns(pl.col("g") + 10 * rows)
         for rows in (1, 2, 6, 20)
     )
-    found = task(kind, log).metrics(list(every(kind)), by="g", overall=True, ci=CIS[ci])
+    found = full_task(kind, log).metrics(list(every(kind)), by="g", overall=True, ci=CIS[ci])
     for name, metric in every(kind).items():
         value, low, high = (pl.col(name + end) for end in ("", "_low", "_high"))
         floor, ceiling = metric.range
@@ -289,28 +290,28 @@ def test_intervals_are_in_range_and_never_a_point(kind, ci):
 def test_a_perfect_small_sample_is_not_certain(ci):
     log = pl.DataFrame({"y": [1, 0] * 3, "s": [0.9, 0.1, 0.8, 0.2, 0.7, 0.3], "id": range(6)})
     names = ["f1", "mcc", "recall", "roc_auc", "average_precision", "ks", "fbeta_2"]
-    found = task("binary", log).metrics(names, ci=CIS[ci])
+    found = full_task("binary", log).metrics(names, ci=CIS[ci])
     assert all(ends(found, name)[0] < 0.8 and ends(found, name)[1] == 1 for name in names)
 
 
 @everywhere
 def test_row_order_other_segments_and_the_scale_of_weights_do_not_matter(kind, ci):
-    log = generate(kind, 40, 2)
+    log = equal_segments(kind, 40, 2)
     names = [name for name in every(kind) if name not in COUNTS]
-    found = task(kind, log, weight="w").metrics(names, by="g", ci=CIS[ci])
+    found = full_task(kind, log, weight="w").metrics(names, by="g", ci=CIS[ci])
     other = log.filter(g=1).sample(fraction=1, shuffle=True, seed=0).lazy()
-    again = task(kind, other, weight=pl.col("w") * 1e6 / 3).metrics(names, by="g", ci=CIS[ci])
+    again = full_task(kind, other, weight=pl.col("w") * 1e6 / 3).metrics(names, by="g", ci=CIS[ci])
     assert_same(again.collect(), found[1:])
 
 
 @everywhere
 def test_count_equals_repeated_rows_and_zero_weight_equals_none(kind, ci):
-    log = generate(kind, 30)
+    log = equal_segments(kind, 30)
     repeated = log[np.repeat(np.arange(log.height), log["k"])]
-    expected = task(kind, repeated).metrics(list(every(kind)), ci=CIS[ci])
-    assert_same(task(kind, log, count="k").metrics(list(every(kind)), ci=CIS[ci]), expected)
+    expected = full_task(kind, repeated).metrics(list(every(kind)), ci=CIS[ci])
+    assert_same(full_task(kind, log, count="k").metrics(list(every(kind)), ci=CIS[ci]), expected)
     padded = pl.concat([repeated.with_columns(w=1.0), log.with_columns(w=0.0)])
-    found = task(kind, padded, weight="w").metrics(list(every(kind)), ci=CIS[ci])
+    found = full_task(kind, padded, weight="w").metrics(list(every(kind)), ci=CIS[ci])
     assert_same(found.drop("n").cast(pl.Float64), expected.drop("n").cast(pl.Float64))
 
 
@@ -319,10 +320,12 @@ def test_count_equals_repeated_rows_and_zero_weight_equals_none(kind, ci):
     [("binary", ["ks", "average_precision"]), ("multiclass", ["f1_macro", "mcc"])],
 )
 def test_the_laws_hold_for_a_small_segment_beside_a_large_one(kind, names):
-    log = pl.concat([generate(kind, 30), generate(kind, 4000).with_columns(pl.col("g") + 1)])
-    found = task(kind, log, weight="w", count="k").metrics(names, by="g", ci=0.95)
+    log = pl.concat(
+        [equal_segments(kind, 30), equal_segments(kind, 4000).with_columns(pl.col("g") + 1)]
+    )
+    found = full_task(kind, log, weight="w", count="k").metrics(names, by="g", ci=0.95)
     repeated = log[np.repeat(np.arange(log.height), log["k"])].reverse()
-    alone = [task(kind, repeated.filter(g=g), weight=pl.col("w") / 7) for g in (0, 1)]
+    alone = [full_task(kind, repeated.filter(g=g), weight=pl.col("w") / 7) for g in (0, 1)]
     assert_same(pl.concat(t.metrics(names, by="g", ci=0.95) for t in alone), found)
 
 
@@ -330,7 +333,7 @@ def test_the_laws_hold_for_a_small_segment_beside_a_large_one(kind, names):
 @pytest.mark.parametrize("rows", [60, 3000])
 def test_an_interval_does_not_depend_on_the_other_metrics(ci, rows):
     names = ["mcc", "average_precision", "log_loss", "roc_auc", "ece"]
-    scored = task("binary", generate("binary", rows))
+    scored = full_task("binary", equal_segments("binary", rows))
     together = scored.metrics(names, ci=CIS[ci])
     for name in names:
         alone = scored.metrics(name, ci=CIS[ci])
@@ -339,25 +342,25 @@ def test_an_interval_does_not_depend_on_the_other_metrics(ci, rows):
 
 @pytest.mark.parametrize("ci", CIS)
 def test_prevalence_needs_no_threshold(ci):
-    log = generate("binary", 400).with_columns(pl.col("s") * 100)
+    log = equal_segments("binary", 400).with_columns(pl.col("s") * 100)
     expected = proportion_confint(log["y"].sum(), 400, 0.05, "jeffreys")
-    found = task("binary", log).metrics("prevalence", ci=CIS[ci])
+    found = full_task("binary", log).metrics("prevalence", ci=CIS[ci])
     assert ends(found, "prevalence") == pytest.approx(expected, abs=0.025)
 
 
 @everywhere
 def test_no_rows_give_no_interval(kind, ci):
-    log = generate(kind, 4).with_columns(pl.when(False).then(pl.col("y", "s")))
+    log = equal_segments(kind, 4).with_columns(pl.when(False).then(pl.col("y", "s")))
     names = [name for name in every(kind) if name not in COUNTS]
     for empty in log, log.clear():
-        assert set(task(kind, empty).metrics(names, ci=CIS[ci]).row(0)[2:]) == {None}
-    assert task(kind, log.clear()).metrics(names, by="g", ci=CIS[ci]).is_empty()
+        assert set(full_task(kind, empty).metrics(names, ci=CIS[ci]).row(0)[2:]) == {None}
+    assert full_task(kind, log.clear()).metrics(names, by="g", ci=CIS[ci]).is_empty()
 
 
 def test_one_vs_all_has_each_class_binary_interval():
-    log = generate("multiclass", 80, 2)
+    log = equal_segments("multiclass", 80, 2)
     names = ["precision", "f1", "roc_auc", "brier"]
-    found = task("multiclass", log, weight="w").one_vs_all(names, by="g", ci=0.9)
+    found = full_task("multiclass", log, weight="w").one_vs_all(names, by="g", ci=0.9)
     for label in range(3):
         truth, columns = pl.col("y") == label, "^(precision|f1|roc_auc|brier).*$"
         flags = log.eval.binary(truth, pl.col("s").arr.arg_max() == label, weight="w")
@@ -370,9 +373,12 @@ def test_one_vs_all_has_each_class_binary_interval():
 @pytest.mark.parametrize("rows", [60, 3000])
 def test_one_vs_all_has_the_binary_interval_of_mcc(rows):
     log = pl.concat(
-        [generate("multiclass", rows), generate("multiclass", 9).with_columns(pl.col("g") + 1)]
+        [
+            equal_segments("multiclass", rows),
+            equal_segments("multiclass", 9).with_columns(pl.col("g") + 1),
+        ]
     )
-    found = task("multiclass", log).one_vs_all("mcc", "average_precision", by="g", ci=0.95)
+    found = full_task("multiclass", log).one_vs_all("mcc", "average_precision", by="g", ci=0.95)
     binary = log.filter(g=0).eval.binary(pl.col("y") == 2, pl.col("s").arr.arg_max() == 2)
     low, high = ends(binary.metrics("mcc", ci=0.95), "mcc")
     found = found.filter(g=0, class_label=2)
@@ -380,17 +386,19 @@ def test_one_vs_all_has_the_binary_interval_of_mcc(rows):
 
 
 def test_copies_within_a_cluster_add_no_certainty():
-    log = generate("binary", 200).with_row_index("customer")
-    copies = task("binary", pl.concat([log] * 25))
+    log = equal_segments("binary", 200).with_row_index("customer")
+    copies = full_task("binary", pl.concat([log] * 25))
     for name in "recall", "roc_auc", "brier":
-        honest = np.ptp(ends(task("binary", log).metrics(name, ci=0.95), name))
+        honest = np.ptp(ends(full_task("binary", log).metrics(name, ci=0.95), name))
         clustered = copies.metrics(name, ci=pe.Bootstrap(cluster="customer"))
         assert np.ptp(ends(clustered, name)) == pytest.approx(honest, rel=0.2)
         assert np.ptp(ends(copies.metrics(name, ci=0.95), name)) < honest / 4
 
 
 def test_one_cluster_gives_no_interval():
-    found = task("binary", generate("binary", 50)).metrics("f1", ci=pe.Bootstrap(cluster="g"))
+    found = full_task("binary", equal_segments("binary", 50)).metrics(
+        "f1", ci=pe.Bootstrap(cluster="g")
+    )
     assert ends(found, "f1") == (None, None)
 
 
@@ -410,7 +418,7 @@ def test_a_formula_gets_an_interval_and_the_seed_decides_it():
 @pytest.mark.parametrize("ci", [0, 1, 95, True, "0.95", float("nan")])
 def test_a_wrong_level_is_refused_at_the_call(ci):
     with pytest.raises(pe.EvalError, match="ci"):
-        task("binary", generate("binary", 4).lazy()).metrics(ci=ci)
+        full_task("binary", equal_segments("binary", 4).lazy()).metrics(ci=ci)
 
 
 @pytest.mark.parametrize("options", [{"level": 95}, {"resamples": 1}, {"seed": -1}, {"cluster": 3}])
@@ -422,4 +430,4 @@ def test_wrong_bootstrap_options_are_refused(options):
 def test_a_null_cluster_is_refused():
     ci = pe.Bootstrap(cluster=pl.when(pl.col("id") > 0).then("id"))
     with pytest.raises(pe.EvalError, match="cluster"):
-        task("binary", generate("binary", 9)).metrics(ci=ci)
+        full_task("binary", equal_segments("binary", 9)).metrics(ci=ci)

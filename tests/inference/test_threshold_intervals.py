@@ -10,14 +10,14 @@ from statsmodels.stats.proportion import proportion_confint
 import polars_eval as pe
 
 
-def generate(rows):
+def beta_scores(rows):
     """A positive's score is Beta(3, 2), and a negative's Beta(2, 3)."""
     random = np.random.default_rng(0)
     y = random.random(rows) < 0.4
     return pl.DataFrame({"y": y, "s": random.beta(2 + y, 3 - y), "w": random.lognormal(0, 1, rows)})
 
 
-LOG = generate(300)
+LOG = beta_scores(300)
 TASK = LOG.eval.binary("y", score="s")
 
 
@@ -84,7 +84,7 @@ def test_the_pick_is_the_highest_threshold_whose_wilson_bound_passes(level):
 
 
 def test_a_threshold_picked_on_the_lower_end_holds_on_new_data():
-    task, held = generate(200_000).with_row_index().eval.binary("y", score="s"), {}
+    task, held = beta_scores(200_000).with_row_index().eval.binary("y", score="s"), {}
     for name in "recall", "recall_low":
         picked = task.pick_threshold(
             maximize="precision", where=pl.col(name) >= 0.9, by=(pl.col("index") // 500).alias("g")

@@ -1,7 +1,6 @@
 """The metrics at a budget, against plain arithmetic, `pick_threshold` and scikit-learn."""
 
 from itertools import permutations
-from pathlib import Path
 
 import metric_references as references
 import numpy as np
@@ -10,12 +9,12 @@ import pytest
 from laws import LAWS, Question, scaling_the_weights_changes_no_rate, untidy_log
 from metric_references import nulled, weights_of
 from prediction_logs import assert_same, make_log, task_of
+from reference_data import DATA, needs_data
 from sklearn import metrics as sk
 
 import polars_eval as pe
 from polars_eval.kernel import ranking
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
 c = pl.col
 AMOUNTS = [{}, {"weight": "w"}, {"count": "k"}, {"weight": "w", "count": "k"}]
 CONDITIONS = {
@@ -103,7 +102,7 @@ def test_a_summary_says_that_it_lacks_them():
         task_of(make_log("binary").eval, "binary").summarize().metrics("recall_top_10")
 
 
-@pytest.mark.skipif(not DATA.is_dir(), reason="the reference data is not here")
+@needs_data
 @pytest.mark.parametrize(
     ("table", "actual", "score"),
     [

@@ -1,14 +1,11 @@
 """The calibration error of a multiclass task's highest score."""
 
-from pathlib import Path
-
 import polars as pl
 import pytest
 from prediction_logs import CLASSES, assert_same, make_log, task_of
+from reference_data import DATA, needs_data
 
 import polars_eval as pe
-
-DATA = Path(__file__).parents[3] / "shared" / "data"
 
 
 def test_it_judges_the_highest_score_whatever_was_predicted(on):
@@ -40,7 +37,7 @@ def test_summaries_keep_it_through_files_and_merging(tmp_path):
     assert_same(pe.read_summary(tmp_path).metrics("ece", by="g", overall=True), expected)
 
 
-@pytest.mark.skipif(not DATA.is_dir(), reason="the reference data is not here")
+@needs_data
 def test_real_predictions_match_a_plain_group_by():
     log, classes = pl.read_parquet(DATA / "hpc_cv.parquet"), ["VF", "F", "M", "L"]
     top = pl.max_horizontal(classes)

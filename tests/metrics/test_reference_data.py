@@ -1,14 +1,13 @@
 """Values that R's yardstick and pROC give on public data, where that is beside the checkout."""
 
 import json
-from pathlib import Path
 
 import polars as pl
 import pytest
+from reference_data import DATA
 
 import polars_eval as pe
 
-DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 if not DATA.is_dir():
     pytest.skip("the reference data is not beside the checkout", allow_module_level=True)
 

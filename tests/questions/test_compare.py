@@ -1,13 +1,13 @@
 """Paired comparison of two models."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from prediction_logs import metric_names
+from prediction_logs import metric_names, task_on
+from reference_data import DATA, needs_data
 from scipy import stats
 from scipy.special import expit, softmax
 from statsmodels.stats.contingency_tables import mcnemar
@@ -18,12 +18,11 @@ from polars_eval.kinds import KINDS as ALL_KINDS
 from polars_eval.metrics.metric import mean_loss
 from polars_eval.metrics.regression import ABSOLUTE
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
 KINDS = ["binary", "multiclass", "regression"]
 CIS = [0.95, pe.Bootstrap(resamples=40, cluster="id")]
 
 
-def generate(kind, rows=300, seed=0):
+def better_challenger(kind, rows=300, seed=0):
     """`new` is the better model."""
     random = np.random.default_rng(seed)
     if kind == "regression":
@@ -43,19 +42,11 @@ def generate(kind, rows=300, seed=0):
     )
 
 
-def task(kind, log, model="old", **options):
-    if kind == "binary":
-        return log.eval.binary("y", score=model, **options)
-    if kind == "multiclass":
-        return log.eval.multiclass("y", scores=model, classes=[0, 1, 2], **options)
-    return log.eval.regression("y", model, **options)
-
-
 def assert_same(left, right):
     assert_frame_equal(left, right, rel_tol=1e-7, abs_tol=1e-9)
 
 
-@pytest.mark.skipif(not DATA.is_dir(), reason="the reference data is not here")
+@needs_data
 def test_paired_delong_matches_proc():
     records = json.loads((DATA / "expected.json").read_text())["records"]
     # R subtracts the second model from the first.
@@ -77,8 +68,12 @@ def test_paired_delong_matches_proc():
     ("name", "labels"), [("accuracy", [0, 1]), ("recall", [1]), ("specificity", [0])]
 )
 def test_mcnemar_and_holm_match_statsmodels(name, labels):
-    log = generate("binary")
-    found = task("binary", log).compare("new", name, "f1", by="g", overall=True).filter(metric=name)
+    log = better_challenger("binary")
+    found = (
+        task_on("binary", log, "old")
+        .compare("new", name, "f1", by="g", overall=True)
+        .filter(metric=name)
+    )
     expected = []
     for part in [*log.partition_by("g"), log]:
         part = part.filter(pl.col("y").is_in(labels))
@@ -92,13 +87,15 @@ def test_mcnemar_and_holm_match_statsmodels(name, labels):
 
 @pytest.mark.parametrize(("name", "k"), [("accuracy", 1), ("top_2_accuracy", 2)])
 def test_multiclass_mcnemar_matches_scipy(name, k):
-    log = generate("multiclass", 60)
+    log = better_challenger("multiclass", 60)
     old, new = (
         (np.argsort(-log[m].to_numpy())[:, :k] == log["y"].to_numpy()[:, None]).any(axis=1)
         for m in ("old", "new")
     )
     expected = stats.binomtest(int((new > old).sum()), int((new != old).sum())).pvalue
-    assert task("multiclass", log).compare("new", name)["p_value"].item() == pytest.approx(expected)
+    assert task_on("multiclass", log, "old").compare("new", name)[
+        "p_value"
+    ].item() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -113,18 +110,20 @@ def test_multiclass_mcnemar_matches_scipy(name, k):
     ],
 )
 def test_paired_t_matches_scipy(kind, name, loss, options):
-    log = generate(kind, 40)
+    log = better_challenger(kind, 40)
     expected = stats.ttest_rel(
         *(loss(log["y"].to_numpy(), log[m].to_numpy()) for m in ("new", "old"))
     )
-    found = task(kind, log, **options).compare("new", name, ci=0.9)
+    found = task_on(kind, log, "old", **options).compare("new", name, ci=0.9)
     assert found.select("low", "high", "p_value").row(0) == pytest.approx(
         (*expected.confidence_interval(0.9), expected.pvalue)
     )
 
 
 def test_rmse_has_the_test_of_mse():
-    found = task("regression", generate("regression", 40)).compare("new", "mse", "rmse")
+    found = task_on("regression", better_challenger("regression", 40), "old").compare(
+        "new", "mse", "rmse"
+    )
     assert found["p_value"][0] == found["p_value"][1]
     assert found["low"][1] < found["difference"][1] < found["high"][1] < 0
 
@@ -134,8 +133,10 @@ def test_rmse_has_the_test_of_mse():
 )
 def test_the_paired_bootstrap_agrees_with_the_closed_form(kind, name):
     # The models are close, so an unpaired bootstrap would be several times too wide.
-    log = generate(kind, 2000).with_columns(new=0.9 * pl.col("old") + 0.1 * pl.col("new"))
-    closed, drawn = (task(kind, log).compare("new", name, ci=ci) for ci in (0.95, pe.Bootstrap()))
+    log = better_challenger(kind, 2000).with_columns(new=0.9 * pl.col("old") + 0.1 * pl.col("new"))
+    closed, drawn = (
+        task_on(kind, log, "old").compare("new", name, ci=ci) for ci in (0.95, pe.Bootstrap())
+    )
     width = (closed["high"] - closed["low"]).item()
     assert drawn["low", "high"].row(0) == pytest.approx(
         closed["low", "high"].row(0), abs=width / 15
@@ -145,12 +146,12 @@ def test_the_paired_bootstrap_agrees_with_the_closed_form(kind, name):
 @pytest.mark.parametrize("ci", CIS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_values_are_the_metrics_and_swapping_the_models_mirrors_the_test(kind, ci):
-    log, names = generate(kind, 120), metric_names(kind)
-    found = task(kind, log, weight="w").compare("new", names, ci=ci)
+    log, names = better_challenger(kind, 120), metric_names(kind)
+    found = task_on(kind, log, "old", weight="w").compare("new", names, ci=ci)
     for column, model in ("baseline", "old"), ("challenger", "new"):
-        direct = task(kind, log, model, weight="w").metrics(names).row(0)[2:]
+        direct = task_on(kind, log, model, weight="w").metrics(names).row(0)[2:]
         assert found[column].to_list() == pytest.approx(direct)
-    swapped = task(kind, log, "new", weight="w").compare("old", names, ci=ci)
+    swapped = task_on(kind, log, "new", weight="w").compare("old", names, ci=ci)
     # A bootstrap's draws follow the order of the cells, which the swap changes.
     assert swapped["difference"].to_list() == pytest.approx((-found["difference"]).to_list())
     assert set(found["verdict"]) <= {"better", "unclear", None}
@@ -161,19 +162,22 @@ def test_values_are_the_metrics_and_swapping_the_models_mirrors_the_test(kind, c
 @pytest.mark.parametrize("ci", CIS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_count_equals_repeated_rows_in_any_order_and_scale(kind, ci):
-    log = generate(kind, 40)
+    log = better_challenger(kind, 40)
     names = [name for name in metric_names(kind) if name not in ("tp", "fp", "fn", "tn")]
     repeated = log[np.repeat(np.arange(log.height), log["k"])].reverse().lazy()
     for one, other in (None, None), ("w", pl.col("w") / 7):
-        found = task(kind, log, count="k", weight=one).compare("new", names, ci=ci)
+        found = task_on(kind, log, "old", count="k", weight=one).compare("new", names, ci=ci)
         assert_same(
-            task(kind, repeated, weight=other).compare("new", names, ci=ci).collect(), found
+            task_on(kind, repeated, "old", weight=other).compare("new", names, ci=ci).collect(),
+            found,
         )
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_model_against_itself_is_unclear(kind):
-    found = task(kind, generate(kind, 60), weight="w").compare("old", metric_names(kind))
+    found = task_on(kind, better_challenger(kind, 60), "old", weight="w").compare(
+        "old", metric_names(kind)
+    )
     assert found["difference"].abs().max() < 1e-12
     assert set(found.filter(~pl.col("metric").is_in(["ece", "max_error"]))["p_value"]) == {1}
     assert set(found["verdict"]) <= {"unclear", None}
@@ -182,44 +186,46 @@ def test_a_model_against_itself_is_unclear(kind):
 @pytest.mark.parametrize("ci", CIS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_tiny_and_empty_segments_are_never_clear(kind, ci):
-    log = generate(kind, 6).with_columns(pl.when(pl.col("g") != 1).then(pl.col("y", "old")))
-    found = task(kind, log).compare("new", metric_names(kind), by="g", ci=ci)
+    log = better_challenger(kind, 6).with_columns(
+        pl.when(pl.col("g") != 1).then(pl.col("y", "old"))
+    )
+    found = task_on(kind, log, "old").compare("new", metric_names(kind), by="g", ci=ci)
     assert set(found["verdict"]) <= {"unclear", None}
     assert set(found.filter(g=1)["p_value", "low", "high"].to_numpy().astype(str).ravel()) == {
         "nan"
     }
-    assert task(kind, log.clear()).compare("new", by="g", ci=ci).is_empty()
+    assert task_on(kind, log.clear(), "old").compare("new", by="g", ci=ci).is_empty()
 
 
 def test_a_segment_too_small_for_its_test_gets_no_p_value():
     log = pl.DataFrame(
         {"y": [1, 1, 0, 0], "old": [0.1, 0.2, 0.8, 0.9], "new": [0.9, 0.8, 0.2, 0.1]}
     )
-    found = task("binary", log).compare("new", "roc_auc", "mcc", "average_precision")
+    found = task_on("binary", log, "old").compare("new", "roc_auc", "mcc", "average_precision")
     assert found["p_value", "verdict"].rows() == [(None, "unclear")] * 3
 
 
 def test_only_rows_complete_for_both_models_count():
-    log = generate("binary", 60)
+    log = better_challenger("binary", 60)
     holes = log.with_columns(
         old=pl.when(pl.col("g") != 0).then("old"),
         new=pl.when(pl.col("g") != 1).then("new").otherwise(float("nan")),
     )
-    expected = task("binary", log.filter(pl.col("g") > 1)).compare("new")
-    assert_same(task("binary", holes).compare("new"), expected)
+    expected = task_on("binary", log.filter(pl.col("g") > 1), "old").compare("new")
+    assert_same(task_on("binary", holes, "old").compare("new"), expected)
     assert set(expected["n"]) == {36}
 
 
 def test_the_challenger_has_its_own_threshold_or_the_baselines():
     log = pl.DataFrame({"y": [1] * 4, "old": [0.1, 0.3, 0.5, 0.7], "new": [0.1, 0.1, 0.3, 0.9]})
-    baseline = task("binary", log, threshold=0.3)
+    baseline = task_on("binary", log, "old", threshold=0.3)
     assert baseline.compare("new", "tp")["baseline", "challenger"].row(0) == (3, 2)
     assert baseline.compare("old", "tp", threshold=0.7)["baseline", "challenger"].row(0) == (3, 1)
 
 
 def test_columns_order_and_verdicts():
     profit = (pl.col("tp") - pl.col("fp")).alias("profit")
-    found = task("binary", generate("binary", 5000)).compare(
+    found = task_on("binary", better_challenger("binary", 5000), "old").compare(
         "new", "fpr", "selection_rate", profit, by="g"
     )
     assert found.columns == [
@@ -259,7 +265,9 @@ def test_a_challenger_breaks_ties_in_the_class_order_of_the_task():
 
 
 def test_five_clusters_of_unequal_size_get_a_p_value():
-    log = generate("regression", rows=100).with_columns(id=np.repeat(range(5), [40, 30, 15, 10, 5]))
+    log = better_challenger("regression", rows=100).with_columns(
+        id=np.repeat(range(5), [40, 30, 15, 10, 5])
+    )
 
     def p_value(rows):
         ci = pe.Bootstrap(resamples=200, cluster="id")
@@ -285,6 +293,6 @@ def test_the_interval_of_a_mean_loss_follows_its_link(monkeypatch, link, new):
 
 @pytest.mark.parametrize(("kind", "name"), [("binary", "ece"), ("regression", "max_error")])
 def test_a_metric_with_no_test_has_a_null_verdict(kind, name):
-    found = task(kind, generate(kind)).compare("new", name)
+    found = task_on(kind, better_challenger(kind), "old").compare("new", name)
     assert found["difference"].item() != 0
     assert found["low", "high", "p_value", "p_adjusted", "verdict"].row(0) == (None,) * 5

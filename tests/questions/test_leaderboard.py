@@ -1,7 +1,5 @@
 """The leaderboard: its order, its tests, which are those of `compare`, and their adjustment."""
 
-from pathlib import Path
-
 import numpy as np
 import polars as pl
 import polars.selectors as cs
@@ -9,6 +7,7 @@ import pytest
 from model_logs import MODELS, log_of_models, task_of_models
 from polars.testing import assert_series_equal
 from prediction_logs import EVERY_KIND, assert_same, metric_names, watched
+from reference_data import DATA, needs_data
 from scipy import stats
 from sklearn import metrics as sk
 from statsmodels.stats.contingency_tables import mcnemar
@@ -19,7 +18,6 @@ from polars_eval.inference.multiplicity import against_the_leader, holm
 from polars_eval.kinds import KINDS as ALL_KINDS
 from polars_eval.questions import leaderboard
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
 COLUMNS = ["model", "rank", "n", "value", "low", "high", "behind", "p_adjusted", "verdict"]
 OPTIONS = {"plain": {}, "weight": {"weight": "w"}, "cluster": {"count": "k", "cluster": "id"}}
 
@@ -184,7 +182,7 @@ def test_no_rows():
     assert task.leaderboard(by="g").is_empty()
 
 
-@pytest.mark.skipif(not DATA.is_dir(), reason="the reference data is not here")
+@needs_data
 def test_real_predictions():
     bank = pl.read_parquet(DATA / "bank.parquet")
     task = bank.eval.binary("deposit", score=cs.starts_with("p_"), positive="yes")

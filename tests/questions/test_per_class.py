@@ -1,7 +1,5 @@
 """A threshold and a gate for each class of a multiclass task."""
 
-from pathlib import Path
-
 import numpy as np
 import polars as pl
 import pytest
@@ -16,12 +14,11 @@ from laws import (
     zero_weights_change_only_n,
 )
 from prediction_logs import CLASSES, assert_same, make_log, task_of
+from reference_data import DATA, needs_data
 from sklearn.metrics import precision_recall_curve
 
 import polars_eval as pe
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
-needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the reference data is not here")
 c = pl.col
 
 PICKS = [

@@ -15,7 +15,7 @@ import polars_eval as pe
 COLUMNS = ["plan", "region", "age"]
 
 
-def generate(rows=3000, seed=0):
+def one_weak_segment(rows=3000, seed=0):
     """Both models do worse on the basic plan in the north."""
     random = np.random.default_rng(seed)
     plan, region = random.choice(["basic", "pro"], rows), random.integers(3, size=rows)
@@ -36,7 +36,7 @@ def generate(rows=3000, seed=0):
     )
 
 
-LOG = generate()
+LOG = one_weak_segment()
 TASKS = {
     "recall": lambda log, **options: log.eval.binary("y", "p", **options),
     "fpr": lambda log, **options: log.eval.binary("y", "p", **options),

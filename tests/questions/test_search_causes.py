@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from prediction_logs import metric_names
+from prediction_logs import metric_names, task_on
 from scipy import stats
 from scipy.special import expit, softmax
 from sklearn.metrics import roc_auc_score
@@ -16,7 +16,7 @@ COLUMNS = ["region", "plan", "device"]
 FIRST, SECOND = pl.col("region") == 0, (pl.col("plan") == 1) & (pl.col("device") == 2)
 
 
-def generate(kind, rows=12_000):
+def two_weak_segments(kind, rows=12_000):
     """The model is much worse in one region, and somewhat worse for one plan on one device."""
     random = np.random.default_rng(0)
     log = pl.DataFrame({name: random.integers(4, size=rows) for name in COLUMNS})
@@ -33,14 +33,6 @@ def generate(kind, rows=12_000):
     return log.with_columns(y=y, s=pl.Series(s), w=random.uniform(1, 2, rows)).with_row_index()
 
 
-def task(kind, log, **options):
-    if kind == "binary":
-        return log.eval.binary("y", score="s", **options)
-    if kind == "multiclass":
-        return log.eval.multiclass("y", scores="s", classes=[0, 1, 2], **options)
-    return log.eval.regression("y", "s", **options)
-
-
 def searchable(kind):
     for metric in map(KINDS[kind].find, metric_names(kind)):
         of_sums = not metric.needs.ranking and not isinstance(metric.form, NoInterval)
@@ -51,7 +43,7 @@ def searchable(kind):
 @pytest.mark.parametrize("options", [{}, {"weight": "w", "cluster": pl.col("index") // 3}], ids=len)
 @pytest.mark.parametrize("kind", ["binary", "multiclass", "regression"])
 def test_every_metric_finds_both_causes_and_describes_the_whole_segments(kind, options):
-    own, names = task(kind, generate(kind), **options), list(searchable(kind))
+    own, names = task_on(kind, two_weak_segments(kind), "s", **options), list(searchable(kind))
     assert len(names) > 10
     whole = [own.metrics(names, by=cause) for cause in (FIRST, SECOND)]
     for name in names:
@@ -66,14 +58,14 @@ def test_every_metric_finds_both_causes_and_describes_the_whole_segments(kind, o
 
 
 def test_the_list_ends_at_top_or_with_the_first_row_that_may_be_chance():
-    own = task("binary", generate("binary"))
+    own = task_on("binary", two_weak_segments("binary"), "s")
     found = own.worst_segments(COLUMNS, "accuracy")
     assert (found["p_adjusted"] <= 0.05).to_list() == [True, True, False]
     assert own.worst_segments(COLUMNS, "accuracy", top=1).equals(found[:1])
 
 
 def test_auc_has_the_statistic_of_delongs_unpaired_test():
-    log = generate("binary", 40_000).filter(~FIRST).with_columns(side=pl.col("index") % 2)
+    log = two_weak_segments("binary", 40_000).filter(~FIRST).with_columns(side=pl.col("index") % 2)
     log = log.with_columns(
         pl.when(pl.col("index") % 80 == 0).then(1 - pl.col("s")).otherwise("s").alias("s")
     )
@@ -85,7 +77,7 @@ def test_auc_has_the_statistic_of_delongs_unpaired_test():
         return roc_auc_score(y, s), np.hypot(*map(stats.sem, placements))
 
     (weak, first), (rest, second) = (auc_and_error(log.filter(side=side)) for side in (0, 1))
-    found = task("binary", log).worst_segments("side", "roc_auc").row(0, named=True)
+    found = task_on("binary", log, "s").worst_segments("side", "roc_auc").row(0, named=True)
     assert (found["value"], found["rest"]) == pytest.approx((weak, rest))
     expected = (rest - weak) / np.hypot(first, second)
     assert stats.norm.isf(found["p_value"]) == pytest.approx(expected, rel=0.05)
@@ -119,4 +111,4 @@ def test_missing_floats_are_a_segment_and_twenty_values_are_not_cut():
 @pytest.mark.parametrize("name", ["average_precision", "ece", "prevalence"])
 def test_other_metrics_are_refused(name):
     with pytest.raises(pe.EvalError, match=f"'{name}' is not one"):
-        task("binary", generate("binary", 10).lazy()).worst_segments(COLUMNS, name)
+        task_on("binary", two_weak_segments("binary", 10).lazy(), "s").worst_segments(COLUMNS, name)

@@ -2,36 +2,22 @@
 
 import json
 from datetime import date
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from prediction_logs import binary_task, dated_log
+from reference_data import DATA, needs_data
 
 import polars_eval as pe
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
 COUNTS = ["tp", "fp", "fn", "tn"]
 COST = 5 * pl.col("fn") + pl.col("fp")
+LOG = dated_log("binary", rows=150)
 
 
-def generate(seed=0, rows=150):
-    random = np.random.default_rng(seed)
-    y = random.random(rows) < 0.4
-    return pl.DataFrame(
-        {"y": y, "s": (0.25 * y + 0.75 * random.random(rows)).round(1 + seed % 2)}
-    ).with_columns(
-        g=pl.Series(["a", "b", None]).gather(random.integers(3, size=rows)),
-        w=random.integers(4, size=rows),
-    )
-
-
-def task(log, **options):
-    return log.eval.binary("y", score="s", **options)
-
-
-@pytest.mark.skipif(not DATA.is_dir(), reason="the reference data is not here")
+@needs_data
 def test_best_thresholds_match_proc():
     records = json.loads((DATA / "expected.json").read_text())["records"]
     expected = [r for r in records if "best_method" in r]
@@ -66,9 +52,11 @@ GOALS = [
 @pytest.mark.parametrize(("goal", "merit"), GOALS)
 @pytest.mark.parametrize("seed", range(4))
 def test_the_pick_is_the_best_by_brute_force(goal, merit, seed):
-    log = generate(seed).with_columns(w=pl.col("w") if seed < 2 else 1)
+    log = dated_log("binary", seed, rows=150).with_columns(
+        pl.col("y") == 1, pl.col("s").round(1 + seed % 2), g="region", w="k" if seed < 2 else 1
+    )
     grid = [0.0, 0.35, 0.5, 0.8] if seed == 3 else None
-    scored = task(log.lazy(), weight="w" if seed < 2 else None)
+    scored = binary_task(log.lazy(), weight="w" if seed < 2 else None)
     found = scored.pick_threshold(**goal, thresholds=grid, by="g", overall=True).collect()
     parts = [*log.sort("g", nulls_last=True).partition_by("g"), log]
     for part, row in zip(parts, found.select("threshold", *COUNTS).rows(), strict=True):
@@ -81,7 +69,7 @@ def test_the_pick_is_the_best_by_brute_force(goal, merit, seed):
 
 
 def test_columns():
-    found = task(generate()).pick_threshold(
+    found = binary_task(LOG).pick_threshold(
         minimize=COST.alias("cost"), where=(pl.col("recall") > 0.5) & (pl.col("fp") < 99), by="g"
     )
     assert found.columns == ["g", "threshold", *COUNTS, "cost", "recall"]
@@ -89,53 +77,53 @@ def test_columns():
 
 def test_flagging_nobody_is_a_candidate_and_the_highest_threshold_wins_a_tie():
     log = pl.DataFrame({"y": [0, 1, 0, 0], "s": [0.9, 0.6, 0.4, 0.1]})
-    assert task(log).pick_threshold(maximize="accuracy").row(0) == (np.inf, 0, 0, 1, 3, 0.75)
-    assert task(log).pick_threshold(maximize="recall")["threshold"].item() == 0.6
+    assert binary_task(log).pick_threshold(maximize="accuracy").row(0) == (np.inf, 0, 0, 1, 3, 0.75)
+    assert binary_task(log).pick_threshold(maximize="recall")["threshold"].item() == 0.6
 
 
 def test_an_infinite_score_is_flagged_by_an_infinite_threshold():
     log = pl.DataFrame({"y": [0, 0, 1], "s": [np.inf, 1.0, -np.inf]})
-    picked = task(log).pick_threshold(maximize="accuracy")
-    assert picked.select(COUNTS).equals(task(log, threshold=picked).confusion_matrix())
+    picked = binary_task(log).pick_threshold(maximize="accuracy")
+    assert picked.select(COUNTS).equals(binary_task(log, threshold=picked).confusion_matrix())
 
 
 def test_where_none_qualifies_all_but_the_keys_is_null():
     log = pl.DataFrame(
         {"g": list("aabbc"), "y": [1, 0, 0, 0, None], "s": [0.9, 0.6, 0.4, 0.1, 0.5]}
     )
-    found = task(log).pick_threshold(where=pl.col("recall") >= 0.9, by="g")
+    found = binary_task(log).pick_threshold(where=pl.col("recall") >= 0.9, by="g")
     assert found.rows() == [
         ("a", 0.9, 1, 0, 0, 1, 1.0, 1.0),
         ("b", *[None] * 7),
         ("c", *[None] * 7),
     ]
-    impossible = task(log).pick_threshold(where=pl.col("recall") > 1)
+    impossible = binary_task(log).pick_threshold(where=pl.col("recall") > 1)
     assert impossible.rows() == [(None,) * 7]
     with pytest.raises(pe.EvalError, match="threshold"):
-        task(log, threshold=impossible).metrics()
+        binary_task(log, threshold=impossible).metrics()
 
 
 def test_no_rows():
-    assert task(generate().clear()).pick_threshold(by="g").is_empty()
-    assert task(generate().clear()).pick_threshold(minimize=COST).rows() == [(None,) * 6]
+    assert binary_task(LOG.clear()).pick_threshold(by="g").is_empty()
+    assert binary_task(LOG.clear()).pick_threshold(minimize=COST).rows() == [(None,) * 6]
 
 
 @pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32])
 @pytest.mark.parametrize(
     "key",
     [
-        pl.col("g"),
-        pl.col("g").cast(pl.Categorical),
-        pl.col("g").cast(pl.Enum(["b", "a"])),
-        pl.when(pl.col("g") == "a").then(date(2024, 1, 1)),
+        pl.col("region"),
+        pl.col("region").cast(pl.Categorical),
+        pl.col("region").cast(pl.Enum(["south east", "north"])),
+        pl.when(pl.col("region") == "north").then(date(2024, 1, 1)),
     ],
 )
 def test_a_stored_table_gives_its_own_counts_back(key, dtype, tmp_path):
-    log = generate(1).with_columns(pl.col("s").cast(dtype), g=key, odd=pl.col("w") % 2 == 1)
-    picked = task(log).pick_threshold(by=["g", "odd"], overall=True)
+    log = LOG.with_columns(pl.col("s").cast(dtype), g=key, odd=pl.col("k") % 2 == 1)
+    picked = binary_task(log).pick_threshold(by=["g", "odd"], overall=True)
     picked.write_parquet(tmp_path / "cutoffs.parquet")
     for read in pl.read_parquet, pl.scan_parquet:
-        applied = task(log.lazy(), threshold=read(tmp_path / "cutoffs.parquet"))
+        applied = binary_task(log.lazy(), threshold=read(tmp_path / "cutoffs.parquet"))
         found = applied.confusion_matrix(by=["g", "odd"]).collect()
         assert_frame_equal(found, picked[:-1].select(found.columns))
 
@@ -151,16 +139,21 @@ def test_a_segment_with_no_threshold_takes_the_overall_one_or_is_named():
     log = pl.DataFrame({"g": ["a", "b", "new", None]}).join(
         pl.DataFrame({"y": 1, "s": [0.3, 0.6, 0.9]}), how="cross"
     )
-    assert task(log, threshold=table).confusion_matrix(by="g")["tp"].to_list() == [3, 2, 2, 1]
+    assert binary_task(log, threshold=table).confusion_matrix(by="g")["tp"].to_list() == [
+        3,
+        2,
+        2,
+        1,
+    ]
     for unknown in "b", "new":
         with pytest.raises(pe.EvalError, match=f"g={unknown}"):
-            task(log.filter(g=unknown), threshold=table[:3]).metrics()
+            binary_task(log.filter(g=unknown), threshold=table[:3]).metrics()
 
 
 def test_a_computed_key_needs_a_name_of_its_own():
     with pytest.raises(pe.EvalError, match=r"\.alias"):
-        task(generate().lazy()).pick_threshold(by=pl.col("w") // 2)
-    found = task(generate()).pick_threshold(by=(pl.col("w") // 2).alias("band"))
+        binary_task(LOG.lazy()).pick_threshold(by=pl.col("k") // 2)
+    found = binary_task(LOG).pick_threshold(by=(pl.col("k") // 2).alias("band"))
     assert found["band"].to_list() == [0, 1]
 
 
@@ -178,12 +171,12 @@ def test_a_computed_key_needs_a_name_of_its_own():
 )
 def test_wrong_arguments_are_refused_at_the_call(options, named):
     with pytest.raises(pe.EvalError, match=named):
-        task(generate().lazy()).pick_threshold(**options)
+        binary_task(LOG.lazy()).pick_threshold(**options)
 
 
 def test_labels_have_no_threshold():
     with pytest.raises(pe.EvalError, match="score="):
-        generate().eval.binary("y", pl.col("s") > 0.5).pick_threshold()
+        LOG.eval.binary("y", pl.col("s") > 0.5).pick_threshold()
 
 
 def test_a_segment_without_labels_needs_no_threshold():

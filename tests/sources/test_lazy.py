@@ -19,7 +19,7 @@ import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 import numpy as np, polars as pl, polars_eval as pe
 random = np.random.default_rng(0)
-def generate(rows):
+def random_scores(rows):
     y, s = random.random((2, rows))
     return pl.DataFrame({"g": np.arange(rows) % 7, "y": y < 0.4, "s": s})
 """
@@ -53,7 +53,7 @@ def test_explain_names_the_verb_and_the_plan_of_its_source(tmp_path):
 @each_engine
 def test_more_verbs_than_polars_has_threads_finish(engine):
     script = f"""
-    log = generate(100)
+    log = random_scores(100)
     tasks = [log.lazy().eval.binary("y", score="s", threshold=t / 600) for t in range(600)]
     found = pl.collect_all([task.metrics("tp") for task in tasks], engine={engine!r})
     expected = [log.filter("y", pl.col("s") >= t / 600).height for t in range(600)]
@@ -65,7 +65,7 @@ def test_more_verbs_than_polars_has_threads_finish(engine):
 @each_engine
 def test_verbs_whose_sources_need_polars_threads_or_hold_a_verb_finish(engine):
     script = f"""
-    log = generate(100_000).lazy().with_columns(pl.col("s").rank().over("g") / 1e5).sort("s")
+    log = random_scores(100_000).lazy().with_columns(pl.col("s").rank().over("g") / 1e5).sort("s")
     recalls = log.eval.binary("y", score="s").metrics("recall", by="g").select("g", "recall")
     task = log.join(recalls, "g").eval.binary("y", score="s")
     print(*pl.concat([task.metrics("n") for _ in range(8)]).collect(engine={engine!r})["n"])
@@ -126,7 +126,7 @@ ENDLESS = 'metrics("roc_auc", ci=pe.Bootstrap(resamples=1_000_000))'
 )
 def test_ctrl_c_stops_work_that_would_take_hours(query):
     script = f"""
-    log = generate(300_000)
+    log = random_scores(300_000)
     log.head(9).eval.binary("y", score="s").metrics(ci=0.95)
     try:
         print("started", flush=True)
@@ -150,7 +150,7 @@ def test_ctrl_c_stops_work_that_would_take_hours(query):
 def test_a_thread_that_outlives_the_main_one_can_sort():
     script = """
     import threading
-    log = generate(600_000).with_columns(y=pl.col("s") > 0.3)
+    log = random_scores(600_000).with_columns(y=pl.col("s") > 0.3)
     def later():
         threading.main_thread().join()
         print(log.eval.binary("y", score="s").metrics("roc_auc")["roc_auc"].item())
