@@ -43,7 +43,8 @@ def calibrator(name):
     """The designs' predictions are not calibrated, which the report would rightly say.
 
     So they are first mapped to the truth of a large sample. Those of the long tails are not
-    probabilities, and stay as they are.
+    probabilities, and stay as they are. The rounded scores of a counted design give its labels
+    away, so only a perfect model is calibrated there, and their logs stand in.
     """
     design = BY_NAME[name]
     log = design.generate(1, 150_000, seed=99)
@@ -52,8 +53,8 @@ def calibrator(name):
     if design.kind == "regression":
         bias = design.exact.get("bias", np.average(a - y, weights=weight))
         return lambda predictions: predictions - bias
-    if a.min() < 0:
-        return lambda scores: scores
+    if a.min() < 0 or design.counted:
+        return np.log if design.counted else np.asarray
 
     def features(scores):
         own = scores.clip(1e-15, 1 - 1e-15)
@@ -120,7 +121,7 @@ def power(design: Design, runs: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    runs, part = int(sys.argv[1]) if sys.argv[1:] else 200, "".join(sys.argv[2:])
+    runs, part = int(sys.argv[1]) if sys.argv[1:] else 60, "".join(sys.argv[2:])
     chosen = {name: design for name, design in BY_NAME.items() if part in name}
     timing.show({"Design": name} | false_claims(own, runs) for name, own in chosen.items())
-    timing.show({"Design": n} | power(chosen[n], runs // 4) for n in FOR_POWER if n in chosen)
+    timing.show({"Design": n} | power(chosen[n], runs // 2) for n in FOR_POWER if n in chosen)

@@ -70,6 +70,7 @@ class Contrast(NamedTuple):
     after: Array
     rows_before: Array
     rows_after: Array
+    """These are effective numbers of rows, which uneven weights lower."""
     statistic: Array
     """It is standard normal, positive where `after` is higher, and NaN where there is no test."""
 
@@ -93,6 +94,8 @@ class Parts:
     bias: float
     """How far the mean of all the parts lies from the value of all the rows, for a metric that is
     biased in small parts, as `f1_macro` and `average_precision` are."""
+    efficiency: float
+    """The effective number of all the rows, over their number."""
 
     @classmethod
     def of(cls, metric: Metric[Any], parts: Reading, whole: Reading) -> Parts:
@@ -103,7 +106,8 @@ class Parts:
         is_auc = isinstance(metric.form, OfRanks) and metric.form.slopes is None
         bias = abs(ratio(each.value.sum(), each.weight.sum()) - whole.groups.value[0])
         unbiased = is_auc or isinstance(metric.form, Share | Mean)
-        return cls(metric, each, parts.bounded, 0.0 if unbiased else float(bias))
+        efficiency = float(np.fmin(ratio(whole.values.size, each.rows.sum())[0], 1))
+        return cls(metric, each, parts.bounded, 0.0 if unbiased else float(bias), efficiency)
 
     def against_rests(self) -> Contrast:
         return self.contrast(self.each.rests(), self.each)
@@ -125,7 +129,9 @@ class Parts:
         values = self._on_own_scale(before), self._on_own_scale(after)
         # A metric such as `r2` falls where the value that is tested rises.
         statistic = np.where(tested, np.sign(values[1] - values[0]) * statistic, np.nan)
-        return Contrast(*values, before.rows, after.rows, statistic)
+        return Contrast(
+            *values, before.rows * self.efficiency, after.rows * self.efficiency, statistic
+        )
 
     def _on_own_scale(self, pool: Pool) -> Array:
         if isinstance(form := self.metric.form, Share | Mean):

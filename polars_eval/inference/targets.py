@@ -40,7 +40,8 @@ def against_value(metric: Metric[Any], state: State, target: float) -> Contrast:
         excluding = max(WIDEST, abs(value[0] - target) / (high - low) * 2 * Z95)
     tested = (rows >= FEWEST_ROWS) & (high > low)
     statistic = np.where(tested, np.sign(value - target) * excluding, np.nan)
-    return Contrast(np.full(1, target), value, np.full(1, np.inf), rows, statistic)
+    size = found.denominator.size / found.design.effect
+    return Contrast(np.full(1, target), value, np.full(1, np.inf), size, statistic)
 
 
 def calibration(bins: Groups, scores: Array, whole: Groups) -> tuple[Array, Contrast]:

@@ -59,9 +59,10 @@ class Series:
             if 2 * length < count
             for start in range(0, count - length + 1, max(length // 2, 1))
         ]
-        shapes = [self._trend(), self._windows(cuts, np.full(len(cuts), count))]
-        shapes += [self._windows(*np.transpose(spells))] if spells else []
-        tested = [p[~np.isnan(p)] for p in (shape.p_value for shape in shapes)]
+        starts, ends = np.transpose([*((cut, count) for cut in cuts), *spells])
+        windows = self._windows(starts, ends).p_value
+        shapes = self._trend().p_value, windows[: len(cuts)], windows[len(cuts) :]
+        tested = [p_values[~np.isnan(p_values)] for p_values in shapes]
         bounds = [len(p) * p.min() for p in tested if len(p)]
         return min(len(bounds) * min(bounds), 1.0) if bounds else np.nan
 

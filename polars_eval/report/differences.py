@@ -114,7 +114,10 @@ class Difference:
             shares = ((values - floor) / (ceiling - floor)).clip(1e-12, 1 - 1e-12)
             log_odds = np.ptp(np.log(shares / (1 - shares)))
             return 2 * np.ptp(np.arcsin(np.sqrt(shares))), bool(log_odds < SLIGHT_LOG_ODDS)
-        if math.isfinite(end := floor if math.isfinite(floor) else ceiling):
+        end = next(filter(math.isfinite, (floor, ceiling)), None)
+        if end is None and self.metric.ideal is None and values.prod() > 0:
+            end = 0  # As for `mean_score`, or a formula that is a sum of losses.
+        if end is not None:
             log_ratio = np.ptp(np.log(abs(values - end).clip(min=1e-300)))
             return log_ratio, bool(log_ratio < SLIGHT_LOG_RATIO)
         rows = np.array([self.contrast.rows_before, self.contrast.rows_after]).clip(min=1)

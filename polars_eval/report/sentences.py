@@ -90,9 +90,14 @@ def details(study: Study, cause: Cause, found: Sequence[Difference], peers: str)
         if names := [each.metric.name for each in own if each.verdict == verdict]:
             opening = f"Also {verdict}" if verdict == lead.verdict else verdict.capitalize()
             sentences.append(f"{opening}: {in_words(names, 6)}.")
-    # A shift in prevalence, say, may be why the metric moved.
-    if others := [each for each in own if each.verdict == "other"]:
-        texts = (f"{e.metric.name} ({' against '.join(value_texts(e)[::-1])})" for e in others)
+    shifts = {e.metric.name: value_texts(e) for e in own if e.verdict == "other"}
+    if prevalence := shifts.pop("prevalence", None):
+        why = ", which may be why" * (lead.metric.direction is not None)
+        sentences.append(
+            f"The prevalence differs too ({prevalence[1]} against {prevalence[0]}){why}."
+        )
+    if shifts:
+        texts = (f"{name} ({after} against {before})" for name, (before, after) in shifts.items())
         sentences.append(f"Also different: {in_words(texts)}.")
     sentences += other_models(study, lead, (e for e in here if e.verdict == lead.verdict))
     if cause.peers:

@@ -98,6 +98,7 @@ def of_segments(study: Study, slicing: Slicing, differences: Iterable[Difference
     }
     models = range(len(study.source.models))
     tables = [estimates(study, names, model) for model in models]
+    counts = [n for n in study.unit.counts if names and (n == "n" or tables[0][n].sum())]
     # A key sorts by its rank, so that numbers, dates and Enums keep their own order.
     ranks = [_ranks(key) for key in segments.keys]
     rows = []
@@ -107,17 +108,17 @@ def of_segments(study: Study, slicing: Slicing, differences: Iterable[Difference
         for model in models:
             row = tables[model].row(number, named=True)
             cells = [*keys, *([Cell(study.models[model], model)] if several else [])]
-            for name in study.unit.counts if names else ():
+            for name in counts:
                 mark = marks.get((LEFT_OUT.name, 0, number)) if name == "n_missing" else None
                 cells.append(_count(row[name], mark))
             own = (
                 _estimate(row, m.name, marks.get((m.name, model, number))) for m in study.metrics
             )
             rows.append([*cells, *own])
-    counts = {"n": study.unit.plural, "n_missing": "left out"}
+    words = {"n": study.unit.plural, "n_missing": "left out"}
     headings = _keys(*names, *[MODEL] * several)
-    for name in study.unit.counts if names else ():
-        headings.append(Heading(counts.get(name, name.removeprefix("n_")).capitalize()))
+    for name in counts:
+        headings.append(Heading(words.get(name, name.removeprefix("n_")).capitalize()))
     notes = list(segments.cut_note)
     if marks:
         notes.append(
@@ -173,13 +174,22 @@ def _of_leader(study: Study) -> list[str]:
     return [f"These figures are{model}."] if model else []
 
 
+def _change(row: dict[str, Any], difference: Difference | None) -> Cell:
+    """A change and its ends, with their signs, to the decimals that the interval's width needs."""
+    value, low, high = row["difference"], row["low"], row["high"]
+    if None in (value, low, high) or not 1e-6 < high - low < 1e12:
+        ends = {"difference_low": low, "difference_high": high}
+        return _estimate(row | ends, "difference", difference)
+    style = f"+,.{max(1 - math.floor(math.log10(high - low)), 0)}f"
+    return Cell(f"{value:{style}}", value, f"{low:{style}} to {high:{style}}", difference)
+
+
 def of_changes(study: Study, parts: Iterable[Part], differences: Iterable[Difference]) -> Table:
     """Each metric of all the data, against the reference."""
     marks = {(e.metric.name, e.model): e for e in differences if not e.scope.names}
     several, rows = len(study.models) > 1, []
     for part in (part for part in parts if not part.names):
         for place, row in enumerate(part.table.iter_rows(named=True)):
-            row |= {"difference_low": row["low"], "difference_high": row["high"]}
             mark = marks.get((row["metric"], part.model))
             verdict = row["verdict"] or "no test"
             verdict = f"slightly {verdict}" if mark and mark.is_slight else verdict
@@ -188,7 +198,7 @@ def of_changes(study: Study, parts: Iterable[Part], differences: Iterable[Differ
                     Cell(row["metric"], place),
                     *([Cell(study.models[part.model], part.model)] if several else []),
                     *(_estimate(row, name) for name in ("reference", "current")),
-                    _estimate(row, "difference", mark if mark and not mark.is_slight else None),
+                    _change(row, mark if mark and not mark.is_slight else None),
                     Cell(verdict, row["p_adjusted"]),
                 ]
             )

@@ -66,7 +66,7 @@ def test_a_sound_model_says_what_was_looked_for(tmp_path):
     page = report(binary(churn()), tmp_path, by="region", time="day", reference=churn(seed=1))
     assert page.all("h2")[0].text == "Findings: no evidence of a problem"
     assert page.by_id("cleared").text == (
-        "There is no evidence of a decline from the reference, a segment that does worse than the "
+        "There is no evidence of a decline against the reference, a segment that does worse than the "
         "rest, a decline over time or miscalibration."
     )
     assert problems(page) == notes(page) == []
@@ -117,7 +117,7 @@ def test_a_small_weak_segment_among_hundreds_is_in_its_chart_and_table(tmp_path)
     assert problems(page)[0].startswith("shop=999 does worse")
     target = page.by_id(page.by_id("problems").all("a")[0].attributes["href"][1:])
     assert '"999"' in target.text
-    assert page.all("tr")[-1].text.startswith("999 60 0")
+    assert page.all("tr")[-1].text.startswith("999 60 ")
 
 
 def test_a_slow_decay_is_one_finding():
@@ -163,8 +163,8 @@ def test_a_change_from_the_reference_is_one_finding(where, place):
     table = task.changes(before, "roc_auc", by="region", overall=True)
     row = table.row(-2 if place else -1, named=True)
     assert text == (
-        f"roc_auc fell from the reference{place}: "
-        f"it is {row['current']:.3f} now, against {row['reference']:.3f}."
+        f"roc_auc fell against the reference{place}: "
+        f"from {row['reference']:.3f} to {row['current']:.3f}."
     )
 
 
@@ -172,7 +172,16 @@ def test_a_shift_in_prevalence_is_worth_knowing():
     task, before = binary(churn(offset=0)), binary(churn(seed=1))
     findings = found(task, metrics=["roc_auc", "prevalence"], reference=before)
     assert findings.problems == []
-    assert [each.claim for each in findings.notes] == ["prevalence rose from the reference"]
+    assert [each.claim for each in findings.notes] == ["prevalence rose against the reference"]
+
+
+def test_a_segment_with_more_positives_says_so():
+    log = pl.concat([churn(offset=-3).filter(~WEST), churn(offset=0).filter(WEST)])
+    (each,) = found(binary(log), time=None, metrics=["accuracy", "prevalence"]).problems
+    own, rest = (side["y"].mean() for side in (log.filter(WEST), log.remove(WEST)))
+    assert each.details == [
+        f"The prevalence differs too ({own:.3f} against {rest:.3f}), which may be why."
+    ]
 
 
 def test_a_tiny_difference_in_a_large_log_is_no_alarm():

@@ -224,7 +224,7 @@ def test_many_segments_are_cut_to_the_largest(tmp_path):
     log = pl.DataFrame({"g": [*range(300), 299], "y": 1.0})
     page = report(log.eval.regression("y", "y"), tmp_path, by="g")
     assert "Showing the 200 largest of 300 segments." in [p.text for p in page.all("p")]
-    assert page.all("tr")[-1].text.startswith("299 2 0")
+    assert page.all("tr")[-1].text.startswith("299 2 ")
 
 
 def test_no_rows_still_make_a_page(tmp_path):
@@ -289,7 +289,7 @@ def test_a_browser_draws_every_chart(path, page, tmp_path):
 def test_a_click_sorts_a_table_in_a_narrow_window(troubled, tmp_path):
     path, page = troubled
     click = """<script type="module">
-        const heading = document.querySelectorAll("table")[2].querySelectorAll("th")[4];
+        const heading = document.querySelectorAll("table")[2].querySelectorAll("th")[3];
         heading.click();
         heading.click();
     </script></body>"""
@@ -299,7 +299,7 @@ def test_a_click_sorts_a_table_in_a_narrow_window(troubled, tmp_path):
 
     def accuracies(own):
         rows = own.all("table")[2].all("tr")[1:]
-        return [float(row.all("td")[4].attributes["data-order"]) for row in rows]
+        return [float(row.all("td")[3].attributes["data-order"]) for row in rows]
 
     assert accuracies(shown) == sorted(accuracies(page), reverse=True) != accuracies(page)
     assert all(figure.all("svg") for figure in shown.all("figure"))

@@ -125,7 +125,9 @@ def _of_scores(study: Study, scores: list[_Score], p_values: list[Array]) -> lis
     details.append("This matters where the scores are read as probabilities.")
     claim, account = words(lead, score, chosen)
     claim += sentences.of_model(study, lead.model)
-    return [sentences.finding(lead, claim, account, Link("all", (), "calibration"), details)]
+    finding = sentences.finding(lead, claim, account, Link("all", (), "calibration"), details)
+    # The pool was picked for its error, so it ranks lower the fewer of the rows it holds.
+    return [replace(finding, size=lead.size * np.average(chosen, weights=score.bins["n"]) ** 0.5)]
 
 
 def _against_ideals(study: Study) -> list[Tests]:

@@ -54,12 +54,12 @@ def check(study: Study, share: float) -> ReferenceCheck | None:
             )
             each = Difference(metrics[row["metric"]], model, scope, contrast, row["p_adjusted"])
             before, after = sentences.value_texts(each)
-            found.append(replace(each, account=f"it is {after} now, against {before}."))
+            found.append(replace(each, account=f"from {before} to {after}."))
 
     def link(lead: Difference) -> Link:
         """The chart of a change in all the data shows it in each segment, if there are any."""
         return Link("reference", lead.scope.names or study.slicings[:2][-1], lead.metric.name)
 
-    findings = list(sentences.of_changes(study, found, "from the reference", link))
+    findings = list(sentences.of_changes(study, found, "against the reference", link))
     tested = any(part.table["p_adjusted"].count() for part in parts)
-    return ReferenceCheck("a decline from the reference", tested, findings, found, parts=parts)
+    return ReferenceCheck("a decline against the reference", tested, findings, found, parts=parts)
