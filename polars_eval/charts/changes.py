@@ -13,7 +13,7 @@ from polars_eval.charts.estimates import MOST_POINTS, ROW_HEIGHT, TREND_HEIGHT
 from polars_eval.charts.periods import Periods
 from polars_eval.charts.segments import PERIOD
 from polars_eval.charts.style import Chart, tips
-from polars_eval.charts.wording import joined, number_text, row_texts
+from polars_eval.charts.wording import NO_TEST, joined, number_text, row_texts
 from polars_eval.errors import EvalError
 from polars_eval.inference.intervals import CI
 from polars_eval.inputs.arguments import Column
@@ -27,8 +27,7 @@ from polars_eval.sources.source import Source
 MOST_PERIODS = 60
 MOST_PANELS = 9
 PANEL_HEIGHT = 130
-NO_TEST = "no test"
-COLORS = {
+VERDICT_COLORS = {
     "worse": style.COLORS[3],
     "better": style.COLORS[0],
     "lower": style.COLORS[4],
@@ -113,7 +112,7 @@ class ChangeChart:
         shown = [*VERDICTS[self.metric.direction], "unclear"]
         shown += [NO_TEST] * every.filter(verdict=NO_TEST)["difference"].is_not_null().any()
         color = alt.Color("verdict:N", title="Verdict").scale(
-            domain=shown, range=[COLORS[verdict] for verdict in shown]
+            domain=shown, range=[VERDICT_COLORS[verdict] for verdict in shown]
         )
         ends = [0.0, *every.select("low", "difference", "high").unpivot()["value"].drop_nulls()]
         scale = alt.Scale(domain=[min(ends), max(ends)], nice=False, padding=10)

@@ -10,9 +10,10 @@ import polars as pl
 
 from polars_eval.charts import style
 from polars_eval.charts.drawing import Drawing
+from polars_eval.charts.estimates import value_and_ends
 from polars_eval.charts.segments import SEGMENT, Slicing
 from polars_eval.charts.style import Chart, tips
-from polars_eval.charts.wording import UNDEFINED, meaning_text
+from polars_eval.charts.wording import UNDEFINED, interval_note, meaning_text
 from polars_eval.errors import EvalError, require_choice
 from polars_eval.inference.intervals import CI
 from polars_eval.inputs import arguments
@@ -40,21 +41,10 @@ def at_k(
         segments = slicing.lines()
         answer = segments.ask(question)
         colors = segments.colors(f" ({UNDEFINED})")
-        ends = {"value": "", "low": "_low", "high": "_high"}
+        rows = answer.select("n", SEGMENT, name=colors.of(answer))
         table = pl.concat(
-            answer.select(
-                "n",
-                SEGMENT,
-                name=colors.of(answer),
-                k=pl.lit(each, pl.Int64),
-                **{
-                    field: pl.lit(
-                        answer.get_column(f"{stem}_{each}{end}", default=None), pl.Float64
-                    )
-                    for field, end in ends.items()
-                },
-            )
-            for each in cutoffs
+            rows.with_columns(k=pl.lit(k, pl.Int64), **value_and_ends(answer, f"{stem}_{k}"))
+            for k in cutoffs
         )
         base = alt.Chart().encode(_cutoff_axis(cutoffs), colors.channel)
         y: Any = {"axis": style.axis(f"{stem} at k", tickCount=6), "scale": alt.Scale(zero=False)}
@@ -69,7 +59,7 @@ def at_k(
         if question.confidence is not None and table["low"].count():
             band = base.mark_area(opacity=0.36 / max(len(colors.names), 2))
             layers.insert(0, band.encode(alt.Y("low:Q", **y), y2="high:Q"))
-            notes.append(f"Bands are {100 * question.confidence.level:g}% intervals.")
+            notes.append(interval_note("Bands", question.confidence.level))
         return segments.of_lines(layers, table, f"{stem} against k", notes + segments.notes, HEIGHT)
 
     return Drawing([question], draw)

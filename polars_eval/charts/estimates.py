@@ -14,7 +14,7 @@ from polars_eval.charts.drawing import Drawing
 from polars_eval.charts.periods import Periods, is_time
 from polars_eval.charts.segments import PERIOD, SEGMENT, Segments, Slicing
 from polars_eval.charts.style import Chart, tips
-from polars_eval.charts.wording import UNDEFINED, meaning_text, number_text
+from polars_eval.charts.wording import UNDEFINED, interval_note, meaning_text, number_text
 from polars_eval.errors import EvalError
 from polars_eval.inference.intervals import CI, Confidence
 from polars_eval.inputs.dtypes import is_text
@@ -35,6 +35,16 @@ def _tips(segments: Segments) -> list[alt.Tooltip]:
     units = segments.unit.plural.capitalize()
     values = tips(",.4~r", value="Value", low="Interval from", high="Interval to")
     return values + tips(",", n=units, n_missing=f"{units} left out")
+
+
+def value_and_ends(table: pl.DataFrame, name: str, value: str = "value") -> dict[str, pl.Expr]:
+    """A metric as the fields `value`, `low` and `high`, null where absent or not finite."""
+
+    def column(suffix: str) -> pl.Expr:
+        values = pl.lit(table.get_column(name + suffix, default=None)).cast(pl.Float64)
+        return pl.when(values.is_finite()).then(values)
+
+    return {value: column(""), "low": column("_low"), "high": column("_high")}
 
 
 def metric(source: Source, asked: str | pl.Expr, by: By, ci: CI | None) -> Chart:
@@ -174,19 +184,11 @@ class Estimate:
         return {"axis": style.axis(self.metric.name, tickCount=6), "scale": scale}
 
     def _values(self, table: pl.DataFrame) -> pl.DataFrame:
-        """`value`, `low` and `high`, null where they are absent or can't be drawn."""
-
-        def column(suffix: str) -> pl.Expr:
-            found = table.get_column(self.metric.name + suffix, default=None)
-            values = pl.lit(found).cast(pl.Float64)
-            return pl.when(values.is_finite()).then(values)
-
-        return table.select("n", "n_missing").with_columns(
-            value=column(""), low=column("_low"), high=column("_high")
-        )
+        ends = value_and_ends(table, self.metric.name)
+        return table.select("n", "n_missing").with_columns(**ends)
 
     def _notes(self, values: pl.DataFrame, marks: str) -> list[str]:
         notes = [meaning_text(self.metric)] if self.metric.meaning else []
         if self.confidence is not None and values["low"].count():
-            notes.append(f"{marks} are {100 * self.confidence.level:g}% intervals.")
+            notes.append(interval_note(marks, self.confidence.level))
         return notes

@@ -13,7 +13,14 @@ from polars_eval.charts import style
 from polars_eval.charts.estimates import MOST_POINTS, ROW_HEIGHT
 from polars_eval.charts.segments import SEGMENT, Slicing, WithKeys
 from polars_eval.charts.style import Chart, tips
-from polars_eval.charts.wording import joined, meaning_text, number_text, row_texts
+from polars_eval.charts.wording import (
+    NO_TEST,
+    interval_note,
+    joined,
+    meaning_text,
+    number_text,
+    row_texts,
+)
 from polars_eval.inference.intervals import CI
 from polars_eval.inputs.models import MODEL
 from polars_eval.inputs.segments import By, Slicings
@@ -21,7 +28,6 @@ from polars_eval.kernel.spill import closing_files
 from polars_eval.questions.leaderboard import Leaderboard
 from polars_eval.sources.source import Source
 
-NO_TEST = "no test"
 FADED = 0.35
 """The opacity of a model that is worse than the leader."""
 TIPS = tips(None, name="Model", verdict="Verdict") + tips(",", rank="Rank")
@@ -56,7 +62,7 @@ def draw(question: Leaderboard, slicing: Slicing) -> Chart:
     metric, level = question.metric, question.confidence.level
     notes = [meaning_text(metric), f"{str(metric.direction).capitalize()} is better."]
     if rows["low"].count():
-        notes.append(f"Bars are {100 * level:g}% intervals.")
+        notes.append(interval_note("Bars", level))
         notes.append("The tests are paired, so a worse model's bar may overlap the leader's.")
     if len(names) > MOST_POINTS:
         notes.append(f"Showing the {MOST_POINTS} best of {len(names):,} models.")

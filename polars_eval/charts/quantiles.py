@@ -7,15 +7,15 @@ import polars as pl
 
 from polars_eval.charts import style
 from polars_eval.charts.drawing import Drawing
+from polars_eval.charts.estimates import value_and_ends
 from polars_eval.charts.segments import SEGMENT, Slicing
 from polars_eval.charts.style import Chart, tips, unit_axis
-from polars_eval.charts.wording import UNDEFINED
+from polars_eval.charts.wording import UNDEFINED, interval_note
 from polars_eval.inference.intervals import CI
 from polars_eval.questions.metrics import metrics
 from polars_eval.sources.source import Source
 
 NOTE = "Above the dashes, a quantile is too high. A flatter line is a forecast that is too narrow."
-ENDS = {"observed": "", "low": "_low", "high": "_high"}
 
 
 def quantiles(source: Source, ci: CI | None = 0.95) -> Drawing:
@@ -25,15 +25,11 @@ def quantiles(source: Source, ci: CI | None = 0.95) -> Drawing:
     def draw(slicing: Slicing) -> Chart:
         segments = slicing.lines()
         answer, colors = segments.ask(question), segments.colors(f" ({UNDEFINED})")
-
-        def points(level: float) -> pl.DataFrame:
-            found = {
-                f: answer.get_column(f"below_{level}{e}", default=None) for f, e in ENDS.items()
-            }
-            shares = {field: pl.lit(values, pl.Float64) for field, values in found.items()}
-            return answer.select("n", SEGMENT, name=colors.of(answer), nominal=level, **shares)
-
-        table = pl.concat(map(points, levels))
+        rows = answer.select("n", SEGMENT, name=colors.of(answer))
+        table = pl.concat(
+            rows.with_columns(nominal=level, **value_and_ends(answer, f"below_{level}", "observed"))
+            for level in levels
+        )
         base = alt.Chart().encode(alt.X("nominal:Q", **unit_axis("Nominal level")), colors.channel)
         y = unit_axis("Share at or below the quantile")
         line = base.encode(alt.Y("observed:Q", **y))
@@ -48,7 +44,7 @@ def quantiles(source: Source, ci: CI | None = 0.95) -> Drawing:
         if question.confidence is not None and table["low"].count():
             bars = base.mark_rule(strokeWidth=4, opacity=0.35)
             layers.insert(1, bars.encode(alt.Y("low:Q", **y), y2="high:Q"))
-            notes.append(f"Bars are {100 * question.confidence.level:g}% intervals.")
+            notes.append(interval_note("Bars", question.confidence.level))
         notes += segments.notes
         return segments.of_lines(layers, table, "Quantile calibration", notes, style.SIDE)
 

@@ -14,6 +14,7 @@ from polars_eval.kinds.kind import ROW
 from polars_eval.metrics.metric import Metric
 
 UNDEFINED = "undefined"
+NO_TEST = "no test"
 
 # Vega can't group by a name that every JavaScript object has, so it gets an invisible suffix.
 JAVASCRIPT_NAME = re.compile(
@@ -96,6 +97,10 @@ def share_text(share: float) -> str:
     if 0 < share < 0.001:
         return "<0.1%"
     return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+
+
+def interval_note(marks: str, level: float) -> str:
+    return f"{marks} are {100 * level:g}% intervals."
 
 
 def largest_note(shown: int, total: int, what: str) -> list[str]:

@@ -20,13 +20,13 @@ from polars_eval.state.columns import ACTIVE, SQUARED_WEIGHT, WEIGHT
 
 BIN = "bin"
 MISSING, POOLED, FIRST_VALUE = range(3)
-"""The numbers of the bins. A column that is cut at edges has only the first of these."""
+"""The numbers of the first bins. In a column that is cut at edges, only MISSING is special."""
 DEFAULT_BINS = 10
 MOST_BINS = 1000
 MOST_VALUES = 50
 """How many values of a column that is not cut get a bin of their own."""
 MOST_NEW_VALUES = 100_000
-"""How many values that the reference lacks are all counted, before only frequent ones are."""
+"""Once this many values that the reference lacks are counted, only frequent ones are added."""
 BLOCK = 1 << 16
 """The rows that are compared with every edge while they are in the cache."""
 
@@ -71,11 +71,11 @@ class Bins(ABC):
 
     @abstractmethod
     def numbered(self, cells: pl.DataFrame) -> pl.DataFrame:
-        """The cells of a batch, with a number in place of each of those keys."""
+        """The cells of a batch, with a provisional bin number in place of each value of `keys`."""
 
     @abstractmethod
     def final(self, reference: pl.DataFrame, current: pl.DataFrame) -> Array:
-        """The bin of each of those numbers, now that the cells of all the rows are known."""
+        """The final bin of each provisional number, once the cells of all the rows are known."""
 
 
 def bins_for(
@@ -89,7 +89,7 @@ def bins_for(
     dtype = _shared_dtype([dtype for dtype in dtypes if dtype != pl.Null] or [pl.Boolean()])
     if dtype.is_numeric() or dtype.is_temporal():
         return Ranges(name, dtype, reference, weight, cuts)
-    return Values(name, dtype)
+    return Categories(name, dtype)
 
 
 def _shared_dtype(dtypes: Sequence[pl.DataType]) -> pl.DataType:
@@ -223,7 +223,7 @@ def _count_of(value: Any, partitioned: Array, ranks: list[int]) -> int:
     return int(np.count_nonzero(partitioned[bounds[start] : bounds[end]] == value))
 
 
-class Values(Bins):
+class Categories(Bins):
     """A bin for each value. Values are numbered as they appear, and the rare ones pooled last."""
 
     def __init__(self, name: str, dtype: pl.DataType) -> None:

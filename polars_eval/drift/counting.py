@@ -9,14 +9,13 @@ import numpy as np
 import polars as pl
 
 from polars_eval.drift.bins import BIN, Bins
-from polars_eval.errors import EvalError
 from polars_eval.inference.histograms import Histograms
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array
 from polars_eval.kernel.threads import interruptible
 from polars_eval.reduction import cells
 from polars_eval.reduction.reduced import Pile
-from polars_eval.reduction.reducer import broken_guards, witnesses
+from polars_eval.reduction.reducer import enforce
 from polars_eval.rows.base import Batch, Rows
 from polars_eval.state.columns import (
     ACTIVE,
@@ -40,8 +39,7 @@ def checked(batch: pl.DataFrame, settings: Settings) -> pl.DataFrame:
     roles = {"weight": (pl.col(ROW_WEIGHT), batch.schema[ROW_WEIGHT])} if settings.weighted else {}
     rows = Rows(settings, roles, Batch(all_finite=not roles))
     guards = rows.guards(()) + [rows.cluster_guard(pl.col(CLUSTER))] * settings.clustered
-    for _, message in broken_guards(guards, batch.select(witnesses(guards))):
-        raise EvalError(message)
+    enforce(guards, batch)
     if rows.weight is None:
         return batch
     return batch.with_columns(rows.weight.fill_nan(None).alias(ROW_WEIGHT))
@@ -81,7 +79,7 @@ def _grouped(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
 
 
 @dataclass(frozen=True)
-class Counts:
+class BinCounts:
     """One column's cells on one side. `bins` has the bin of each, out of `width`."""
 
     cells: pl.DataFrame
@@ -89,7 +87,9 @@ class Counts:
     width: int
 
     @classmethod
-    def of_both(cls, bins: Bins, old: pl.DataFrame, new: pl.DataFrame) -> tuple[Counts, Counts]:
+    def of_both(
+        cls, bins: Bins, old: pl.DataFrame, new: pl.DataFrame
+    ) -> tuple[BinCounts, BinCounts]:
         final = bins.final(old, new)
         first, second = (cls(s, final[s[BIN].to_numpy()], int(final.max()) + 1) for s in (old, new))
         return first, second

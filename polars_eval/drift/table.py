@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_eval.drift import counting
 from polars_eval.drift.bins import bins_for, parse_bins
-from polars_eval.drift.counting import Counts, staged_column
+from polars_eval.drift.counting import BinCounts, staged_column
 from polars_eval.errors import EvalError
 from polars_eval.inference.histograms import psi, same_distribution
 from polars_eval.inference.multiplicity import holm
@@ -141,7 +141,7 @@ class Drift:
         verdict = words.gather((adjusted < 1 - self.level) + 2 * np.isnan(adjusted))
         return with_keys(keys, table.hstack([as_series("p_adjusted", adjusted), verdict]))
 
-    def _read(self) -> list[tuple[Counts, Counts]]:
+    def _read(self) -> list[tuple[BinCounts, BinCounts]]:
         """Each column's counts in the reference, which is held whole, and in the current rows."""
         reference = self.reference.lazy().collect()
         with in_the_reference():
@@ -160,10 +160,10 @@ class Drift:
         before = counting.count([reference], keys[: len(self.pairing.keys.reference)], columns)
         batches = (counting.checked(batch, self.settings) for batch in in_batches(self.current, 0))
         after = counting.count(batches, keys, columns)
-        return [Counts.of_both(*own) for own in zip(columns, before, after, strict=True)]
+        return [BinCounts.of_both(*own) for own in zip(columns, before, after, strict=True)]
 
     def _rows(
-        self, counts: list[tuple[Counts, Counts]], names: list[str], is_overall: bool
+        self, counts: list[tuple[BinCounts, BinCounts]], names: list[str], is_overall: bool
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The keys and the other columns of one slicing's rows."""
         finer = [*names, *self.pairing.time]
@@ -181,7 +181,12 @@ class Drift:
         return pairs.keys[pair] if pairs.keys.width else pairs.keys, table
 
     def _tests(
-        self, old: Counts, new: Counts, old_keys: pl.DataFrame, new_keys: pl.DataFrame, pairs: Pairs
+        self,
+        old: BinCounts,
+        new: BinCounts,
+        old_keys: pl.DataFrame,
+        new_keys: pl.DataFrame,
+        pairs: Pairs,
     ) -> pl.DataFrame:
         """One column's row for each pair. The keys are those of each side's segments."""
         bins = {"pairs_of_bins": old.width**2} if self.settings.clustered else {"bins": old.width}

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polars_eval.inference.counts import scales, share_interval, side_scales, sides_of, stacked
+from polars_eval.inference.counts import count_array, scales, share_interval, side_scales, sides_of
 from polars_eval.inference.estimate import SIDES, Z95, Estimate, widened, wilson
 from polars_eval.inference.influence import Design, Influence, Records
 from polars_eval.kernel.arrays import Array, fold_runs, ratio, run_starts
@@ -104,7 +104,7 @@ class BudgetModel:
             return keep
 
         sweeps = self._shortlister.where(choose)
-        counts, cuts = [stacked(sweep) for sweep in sweeps], []
+        counts, cuts = [count_array(sweep) for sweep in sweeps], []
         for at, part in self._places(sweeps[0], margins):
             weight, *squares = (part * c[:, at] + (1 - part) * c[:, at - 1] for c in counts)
             scale = scales(weight, squares[0] if squares else None)
@@ -139,7 +139,7 @@ class BudgetModel:
         )
 
     def _correlation(self) -> Array:
-        """That of the measured share and the budget's at a fixed threshold, with made-up rows."""
+        """The correlation of the two shares at a fixed threshold, with a made-up row a cell."""
         padded = self.cut.weight + self.cut.scale
         first, second = (
             np.sqrt(padded * self.cut.scale)

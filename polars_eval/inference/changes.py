@@ -27,7 +27,7 @@ table is judged out there, where a few rows, or a few heavy ones, make both stat
 
 
 class Values(NamedTuple):
-    """A metric on its own scale."""
+    """A metric and its interval in each segment, as a result shows them."""
 
     value: Array
     low: Array

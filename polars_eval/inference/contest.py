@@ -21,7 +21,7 @@ Pair = tuple[int, int]
 """The indexes of two models, the earlier one first."""
 
 
-class Difference(NamedTuple):
+class PairResult(NamedTuple):
     """The later model against the earlier one."""
 
     before: Array
@@ -57,11 +57,11 @@ class Contest:
     ) -> None:
         self.metric, self.states, self.confidence = metric, states, confidence
         self.values = np.stack([metric.estimate(state).astype(np.float64) for state in states])
-        """They are indexed by model, and then by segment."""
+        """The metric, indexed by model and then by segment."""
 
     @cached_property
     def estimates(self) -> list[Estimate] | None:
-        """None for a metric with no closed form."""
+        """Each model's estimate, or None for a metric with no closed form."""
         if self.metric.form is None or isinstance(self.metric.form, NoInterval):
             return None
         return [estimate(self.metric, state) for state in self.states]
@@ -71,7 +71,7 @@ class Contest:
         unit = max((abs(end) for end in self.metric.range if np.isfinite(end)), default=0)
         return np.asarray(1e-13 * np.maximum(np.maximum(abs(first), abs(second)), unit))
 
-    def test(self, pair: Pair, error: Array | None) -> Difference:
+    def test(self, pair: Pair, error: Array | None) -> PairResult:
         """`error` is the bootstrap's standard error, if the metric is resampled."""
         (old, new), metric, z = pair, self.metric, self.confidence.z
         before, after = self.values[old], self.values[new]
@@ -94,4 +94,4 @@ class Contest:
             [np.minimum(test.ends[0], difference), np.maximum(test.ends[1], difference)]
         )
         p_value = np.where(np.isnan(difference), np.nan, test.p_value)
-        return Difference(before, after, ends.clip(-span, span), p_value)
+        return PairResult(before, after, ends.clip(-span, span), p_value)

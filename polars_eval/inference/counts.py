@@ -5,6 +5,7 @@ An array of counts has them on its first axis, in the order tn, fp, fn, tp.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ STEP = 1e-5
 """The relative step over which a formula's slope is measured."""
 
 
-def stacked(counts: Counts) -> Array:
+def count_array(counts: Counts) -> Array:
     if isinstance(counts, BinaryState) and PREDICTED not in counts.cells.columns:
         none = np.zeros(counts.size)  # Nothing was flagged, as the metric needs no threshold.
         return np.stack([counts.negatives, none, counts.positives, none])
@@ -84,6 +85,21 @@ def score_limits(weight: Array, scale: Array, parts: Array) -> Array:
     return np.asarray(scale * ((parts + np.sqrt(parts**2 + 4 * weight / scale)) ** 2 / 4 + 1e-9))
 
 
+def finite_differences(formula: Callable[[Array], Array], at: Array, scale: Array) -> Array:
+    """The formula's slope in each of the sums along the first axis, none of which goes below 0."""
+    found = np.empty(at.shape)
+    for index, step in enumerate(STEP * (at + scale)):
+        lower, higher = at.copy(), at.copy()
+        lower[index] = np.maximum(at[index] - step, at[index] / 2)
+        higher[index] = at[index] + step
+        top = formula(higher)
+        rise = top - formula(lower)
+        # A formula that ignores this sum may still change by a rounding error.
+        rise = np.where(abs(rise) <= 1e-14 * abs(top), 0, rise)
+        found[index] = ratio(rise, higher[index] - lower[index])
+    return found
+
+
 class _Moved(Counts):
     """Other counts for the same rows, with the same total."""
 
@@ -102,8 +118,8 @@ class CountModel:
 
     def __init__(self, metric: Metric[Any], counts: Counts, squared: Counts | None) -> None:
         self.form = metric.form if isinstance(metric.form, Share) else None
-        self.weight = stacked(counts)
-        self.squares = self.weight if squared is None else stacked(squared)
+        self.weight = count_array(counts)
+        self.squares = self.weight if squared is None else count_array(squared)
         self.scale = scales(self.weight, None if squared is None else self.squares)
         self.counts, self.own = counts, metric.formula if self.form is None else self.share
 
@@ -116,18 +132,7 @@ class CountModel:
 
     def slopes(self, at: Array) -> Array:
         """The formula's slope in each count."""
-        found, steps = np.empty(at.shape), STEP * (at + self.scale)
-        for cell in range(4):
-            lower, higher = at.copy(), at.copy()
-            lower[cell], higher[cell] = (
-                np.maximum(at[cell] - steps[cell], at[cell] / 2),
-                at[cell] + steps[cell],
-            )
-            rise = self.formula(higher) - self.formula(lower)
-            # A formula that ignores this count may still change by a rounding error.
-            noise = 1e-14 * abs(self.formula(higher))
-            found[cell] = np.where(abs(rise) <= noise, 0, rise) / (higher[cell] - lower[cell])
-        return found
+        return finite_differences(self.formula, at, self.scale)
 
     def interval(self, z: Array) -> Array:
         weight, scale = self.weight, self.scale

@@ -14,7 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polars_eval.inference.counts import STEP, score_limits, stacked, unseen_weights
+from polars_eval.inference.counts import (
+    count_array,
+    finite_differences,
+    score_limits,
+    unseen_weights,
+)
 from polars_eval.inference.estimate import (
     SIDES,
     Estimate,
@@ -56,7 +61,7 @@ def _of_class(cells: Array) -> Array:
 
 def _unlabelled(counts: Counts) -> Array:
     """The cleared and the flagged rows that are not complete."""
-    extra = stacked(counts.with_unlabelled) - stacked(counts)
+    extra = count_array(counts.with_unlabelled) - count_array(counts)
     extra = extra[:2] + extra[2:]
     return np.where(extra > 1e-12 * counts.total, extra, 0)  # Less than that is only rounding.
 
@@ -70,15 +75,15 @@ class _Values(NamedTuple):
     unseen: Array
     """The value to expect of a row that the sample missed."""
     correlation: Array
-    """That of a cell's total with its count."""
+    """The correlation of a cell's total with its count."""
     tail: Array
     """Times `TAIL`, this is what a sum's upper limit gains for each unit of z²."""
 
     @classmethod
     def of(cls, sign: int, counts: Counts, weight: Array, squares: Array) -> _Values:
         spread = ABOVE_ZERO if sign > 0 else BELOW_ZERO
-        first, second = (np.maximum(stacked(counts.summed(name)), 0) for name in spread)
-        total = stacked(counts.summed(REFUNDS)) + (sign > 0) * stacked(counts.summed(VALUE))
+        first, second = (np.maximum(count_array(counts.summed(name)), 0) for name in spread)
+        total = count_array(counts.summed(REFUNDS)) + (sign > 0) * count_array(counts.summed(VALUE))
         total = np.where(first > 0, np.maximum(total, 0), 0)
         # A class with no such value takes the segment's. With none at all, the sums never move.
         known = _of_class(first) > 0
@@ -129,7 +134,7 @@ class JointModel:
 
     def __init__(self, metric: Metric[Any], counts: Counts, squared: Counts | None) -> None:
         self.metric, self.counts = metric, counts
-        weight, squares = stacked(counts), stacked(squared or counts)
+        weight, squares = count_array(counts), count_array(squared or counts)
         parts = [(weight, scale_of(weight, squares, unseen_weights(weight, squares)))]
         if _reads_unlabelled(metric, counts):
             own = _unlabelled(counts), _unlabelled(squared or counts)
@@ -140,7 +145,7 @@ class JointModel:
         self.values: list[tuple[slice, _Values]] = []
         """The values of each sign that occurs, with their place among the sums."""
         for sign in (1, -1) if metric.needs.value else ():
-            if sign > 0 or stacked(counts.summed(REFUNDS)).any():
+            if sign > 0 or count_array(counts.summed(REFUNDS)).any():
                 values, start = _Values.of(sign, counts, weight, squares), self.cells
                 start += 4 * len(self.values)
                 self.values.append((slice(start, start + 4), values))
@@ -153,18 +158,7 @@ class JointModel:
 
     def slopes(self, at: Array) -> Array:
         """The formula's slope in each sum. It is 0 in one that never moves."""
-        found, steps = np.empty(at.shape), STEP * (at + self.scale)
-        for index, step in enumerate(steps):
-            lower, higher = at.copy(), at.copy()
-            lower[index], higher[index] = (
-                np.maximum(at[index] - step, at[index] / 2),
-                at[index] + step,
-            )
-            top = self.formula(higher)
-            rise = top - self.formula(lower)
-            rise = np.where(abs(rise) <= 1e-14 * abs(top), 0, rise)
-            found[index] = ratio(rise, higher[index] - lower[index])
-        return np.nan_to_num(found)
+        return np.nan_to_num(finite_differences(self.formula, at, self.scale))
 
     def interval(self, z: Array) -> Array:
         # The slopes are taken with a made-up row in each cell, so that an empty one has a say.

@@ -27,7 +27,7 @@ THRESHOLDS_AT_A_TIME = 1 << 14
 
 
 def needs_for(confidence: Confidence | None) -> Needs:
-    """Clusters take every row's score and label."""
+    """Intervals that allow for clusters need every row's score and label."""
     return Needs(ranking=True, clusters=True) if confidence and confidence.clustered else Needs()
 
 
@@ -77,7 +77,7 @@ def add_intervals(
 
 
 def _joint_intervals(metric: Metric[Any], sweep: Sweep, squared: Sweep | None, z: Array) -> Array:
-    """They take dozens of working arrays, so a few thresholds are done at a time."""
+    """`JointModel` takes dozens of working arrays, so it gets a few thresholds at a time."""
     found, z = np.empty((2, len(sweep.segment))), np.broadcast_to(z, sweep.segment.shape)
     for start in interruptible(range(0, len(z), THRESHOLDS_AT_A_TIME)):
         at = np.arange(start, min(start + THRESHOLDS_AT_A_TIME, len(z)))

@@ -106,7 +106,7 @@ def pearson_and_deviance(first: Groups, second: Groups, bounded: bool) -> Array:
 
 
 def signed_roots(value: Array, size: Array, bounded: bool) -> Array:
-    """The same, from two values and their effective sizes, along the first axis."""
+    """`pearson_and_deviance` of two values and their effective sizes, along the first axis."""
     from scipy.special import rel_entr
 
     centre = ratio((size * value).sum(axis=0), size.sum(axis=0))
@@ -128,7 +128,7 @@ def half_a_row(first: Groups, second: Groups) -> Array:
 
 
 def yates(value: Array, size: Array) -> Array:
-    """The same, from two values and their effective sizes, along the first axis."""
+    """`half_a_row` of two values and their effective sizes, along the first axis."""
     centre = ratio((size * value).sum(axis=0), size.sum(axis=0))
     return np.asarray(
         np.nan_to_num(np.sqrt(ratio((1 / size).sum(axis=0), centre * (1 - centre))) / 2)

@@ -140,7 +140,7 @@ def _columns(argument: str, item: object, data: Data) -> list[Any]:
 
 
 def _holds_models(mapping: Mapping[Any, Any], data: Data) -> bool:
-    """Whether each value is a set of columns, where one model's mapping has a column in each."""
+    """Whether a mapping names models, each with several columns, and not one model's columns."""
 
     def is_set(value: object) -> bool:
         if not isinstance(value, str | pl.Expr):

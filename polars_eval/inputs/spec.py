@@ -62,7 +62,7 @@ class Settings:
 
     @property
     def score_count(self) -> int:
-        """The scores that thresholds apply to. One that orders a query's items is none of them."""
+        """How many scores thresholds apply to. A score that orders a query's items is not one."""
         if self.score_classes:
             return len(self.score_classes)
         return int("score" in self.names and "query" not in self.names)
@@ -132,7 +132,7 @@ class Spec:
     columns: dict[str, pl.Expr]
     cutoffs: Cutoffs | None = None
     cluster: pl.Expr | None = None
-    """It is no role, since estimates don't depend on it. Only intervals and tests read it."""
+    """The cluster is kept apart from `columns`, as only intervals and tests read it."""
 
     def with_columns(self, **columns: object) -> Spec:
         """A copy in which these roles are set, or dropped where their value is None."""

@@ -98,7 +98,7 @@ class Judgements:
 
 
 class RankedLists:
-    """One model's order of the judged items. One that it did not retrieve has the score NaN.
+    """One model's order of the items. An item that it did not retrieve has the score NaN.
 
     `places` lists every place of each tie that holds a relevant item, where an item that ties with
     no other is a tie of one. The arrays that follow have an entry for each of those places.

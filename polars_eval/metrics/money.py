@@ -14,7 +14,7 @@ from polars_eval.state.counts import Counts
 from polars_eval.state.needs import PREDICTIONS, Needs
 from polars_eval.state.values import VALUE
 
-VALUES = PREDICTIONS | Needs(value=True)
+VALUE_SUMS = PREDICTIONS | Needs(value=True)
 
 
 def _needing_value(metric: Metric[Counts]) -> Metric[Counts]:
@@ -33,7 +33,7 @@ def _total(name: str, meaning: str, direction: Direction, cell: Count) -> Metric
     def formula(counts: Counts) -> Array:
         return cell(counts.summed(VALUE))
 
-    return Metric(name, meaning, formula, VALUES, direction, ANY, OfCounts(), is_total=True)
+    return Metric(name, meaning, formula, VALUE_SUMS, direction, ANY, OfCounts(), is_total=True)
 
 
 def _value_recall(counts: Counts) -> Array:
@@ -50,7 +50,7 @@ _METRICS = [
         "value_recall",
         "Share of the positives' `value` that is caught.",
         _value_recall,
-        VALUES | Needs(rules=(Rule.VALUES,)),
+        VALUE_SUMS | Needs(rules=(Rule.VALUES,)),
         "higher",
         UNIT,
         OfCounts(),

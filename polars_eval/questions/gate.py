@@ -71,7 +71,7 @@ class Gate(SegmentQuestion):
         self.of_changes = [
             name for name in dict.fromkeys(roots) if name not in keys and name.endswith(_OF_CHANGES)
         ]
-        """The names that stand for a column of `changes`, which must be passed to `compare`."""
+        """The names, such as `recall_change`, whose values must be passed to `set_changes`."""
         self._changes = pl.DataFrame()
         types = {name: pl.String() for name in self.of_changes if name.endswith("_verdict")} | {
             **keys

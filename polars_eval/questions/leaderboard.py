@@ -41,7 +41,7 @@ class Standings(NamedTuple):
     rank: Array
     """1 for the best. Tied models share the higher rank, and an undefined value has NaN."""
     p_value: Array
-    """That of the test against the leader, which itself has none."""
+    """The p-value of the test against the leader. The leader's own is NaN."""
 
     @classmethod
     def joined(cls, parts: Iterable[Standings]) -> Standings:

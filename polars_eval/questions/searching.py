@@ -31,7 +31,7 @@ MOST_FLOAT_VALUES = 20
 SIGNIFICANCE = 0.05
 
 
-class Finding(NamedTuple):
+class WeakSegment(NamedTuple):
     subset: tuple[str, ...]
     member: int
     """One of the finest segments in it."""
@@ -109,13 +109,13 @@ class Search(Question):
         ]
         return with_keys(pl.DataFrame(in_use), pl.DataFrame([*described, *numbers]))
 
-    def _findings(self, keys: pl.DataFrame, state: State) -> list[Finding]:
+    def _findings(self, keys: pl.DataFrame, state: State) -> list[WeakSegment]:
         """Take the worst segment, set its rows aside, and search the rest again."""
         from scipy.special import ndtr
 
         codes = {name: _codes(keys[name]) for name in keys.columns}
         rests, left = Rests(self.metric, state), np.ones(state.size, bool)
-        findings: list[Finding] = []
+        findings: list[WeakSegment] = []
         while len(findings) < self.top and (
             not findings or findings[-1].p_adjusted <= SIGNIFICANCE
         ):
@@ -131,7 +131,7 @@ class Search(Question):
             if best is None:
                 break
             p_value = float(ndtr(-worst))
-            findings.append(Finding(*best, p_value, min(p_value * tried, 1.0)))
+            findings.append(WeakSegment(*best, p_value, min(p_value * tried, 1.0)))
             left = left & ~best[2]
         return findings
 

@@ -103,7 +103,7 @@ def pick_threshold(
         return merit
 
     def final_merit(sweep: Sweep) -> Array:
-        """The same, with the rules on whole segments and on the threshold that flags nobody."""
+        """`merit_of`, with the rules on whole segments and on the threshold that flags nobody."""
         allowed = (sweep if needs_labels else sweep.with_unlabelled).total > 0
         # Where inf is itself a score or on the grid, that row says what inf flags.
         allowed[:-1] &= (sweep.threshold[1:] != np.inf) | (sweep.segment[1:] != sweep.segment[:-1])
@@ -114,8 +114,8 @@ def pick_threshold(
     def pick(problem: BinaryProblem) -> Answer:
         state, level = problem.state, confidence if ends else None
         if grid is None and not (level and level.clustered):
-            contest = _Contest(problem, needs, level, merit_of, threaded)
-            sweep, merit = contest.shortlist(final_merit)
+            search = _ThresholdSearch(problem, needs, level, merit_of, threaded)
+            sweep, merit = search.shortlist(final_merit)
         else:
             sweep = swept(problem, needs, level, partial(Sweep.with_origin, threshold=np.inf))
             merit = final_merit(sweep)
@@ -134,7 +134,7 @@ def pick_threshold(
     return SegmentQuestion("pick_threshold", needs, answer)
 
 
-class _Contest:
+class _ThresholdSearch:
     """Finds the few thresholds that could be the best, in what is nearly always one pass.
 
     The highest threshold wins among those that only rounding keeps from the best. How much rounding
@@ -155,8 +155,8 @@ class _Contest:
         self.shortlister = Shortlister(problem, needs, bool(confidence and confidence.weighted))
         self.enough = np.full(problem.state.size, np.inf)
         """For each segment, the lowest merit that can win, once a pass has shown it."""
-        self.cuts: list[tuple[Array, Array, Array]] = []
-        """For each block's segments: their best merit, and the one below which any were dropped."""
+        self.floors: list[tuple[Array, Array, Array]] = []
+        """For each block: its segments, their best merit, and the floor of those it kept."""
 
     def _with_intervals(self, sweep: Sweep, squared: Sweep | None = None) -> Sweep:
         if self.confidence is not None:
@@ -170,7 +170,7 @@ class _Contest:
         segment, lengths = sweep.segment[starts], np.diff(starts, append=len(merit))
         best, least = np.fmax.reduceat(merit, starts), np.fmin.reduceat(merit, starts)
         floor = np.fmin(best - NEAR * np.fmax(abs(best), abs(least)), self.enough[segment])
-        self.cuts.append((segment, best, np.where(least < floor, floor, -np.inf)))
+        self.floors.append((segment, best, np.where(least < floor, floor, -np.inf)))
         # The least merit may be the largest in size. Of equal merits, only the first can win.
         at = np.flatnonzero((merit >= floor.repeat(lengths)) | (merit == least.repeat(lengths)))
         keep = np.zeros(len(merit), bool)
@@ -179,11 +179,11 @@ class _Contest:
 
     def shortlist(self, final_merit: Callable[[Sweep], Array]) -> tuple[Sweep, Array]:
         """A short sweep that has the same `_first_best` as that of every score, and its merit."""
-        self.cuts = []
+        self.floors = []
         sweep = self._with_intervals(*self.shortlister.where(self._choose, self.threaded))
         merit = final_merit(sweep)
         self.enough = enough = _good_enough(merit, sweep)
-        if any(((best >= enough[s]) & (floor > enough[s])).any() for s, best, floor in self.cuts):
+        if any(((best >= enough[s]) & (floor > enough[s])).any() for s, best, floor in self.floors):
             return self.shortlist(final_merit)
         return sweep, merit
 

@@ -15,7 +15,7 @@ from polars_eval.errors import EvalError, as_code
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array
 from polars_eval.kernel.lists import Judgements, ListStatistic, RankedLists
-from polars_eval.reduction.reducer import broken_guards, witnesses
+from polars_eval.reduction.reducer import enforce
 from polars_eval.reduction.units import Items, first_to_vary, partition_by
 from polars_eval.rows.base import Batch, Rows, is_present
 from polars_eval.rows.retrieval import (
@@ -54,7 +54,9 @@ def to_queries(items: Items) -> pl.DataFrame:
     for column, name in shared.items():
         if (row := first_to_vary(carried[column], found[column], queries)) is not None:
             raise _varies(name, settings, carried[roles["query"]][row : row + 1])
-    found = _typed(found.hstack(pl.DataFrame(measured)).filter(pl.col("items") > 0), items)
+    found = _with_query_type(
+        found.hstack(pl.DataFrame(measured)).filter(pl.col("items") > 0), items
+    )
     return found if nameless is None else pl.concat([found, nameless], how="diagonal")
 
 
@@ -76,9 +78,7 @@ def _numbers(items: Items) -> pl.DataFrame:
 def _floats(column: pl.Series, settings: Settings, role: str) -> pl.Series:
     rows = Rows(settings, {role: (pl.col(column.name), column.dtype)}, Batch())
     values, table = rows.number(role).alias(column.name), column.to_frame()
-    if guards := rows.guards(()):
-        for _, message in broken_guards(guards, table.select(witnesses(guards))):
-            raise EvalError(message)
+    enforce(rows.guards(()), table)
     found = table.select(values).to_series()
     return found.cast(pl.Float32) if found.dtype == pl.Float16 else found
 
@@ -102,7 +102,7 @@ def _id_columns(query: pl.Series) -> pl.DataFrame:
 
 
 def _varies(name: str, settings: Settings, query: pl.Series) -> EvalError:
-    def typed(name: str) -> str:
+    def quoted(name: str) -> str:
         return as_code(name) if "col(" in name else json.dumps(name, ensure_ascii=False)
 
     where, own = f"the query {query.item()!r}", [settings.names["query"]]
@@ -113,7 +113,7 @@ def _varies(name: str, settings: Settings, query: pl.Series) -> EvalError:
     return EvalError(
         f"{name!r} varies within {where}, but a key, a weight or a cluster belongs to a whole "
         "query. If its values tell queries apart, add it to query, as in "
-        f"query=[{', '.join(map(typed, [*own, name]))}]. Otherwise give each query one value, "
+        f"query=[{', '.join(map(quoted, [*own, name]))}]. Otherwise give each query one value, "
         "with .first().over(...)."
     )
 
@@ -126,7 +126,10 @@ def _measure(
     relevance: Array,
     *scores: Array,
 ) -> dict[str, Array]:
-    """The columns for some of the queries. `orders` says of each model's if lower comes first."""
+    """The counts and list statistics of `size` queries.
+
+    `orders` has each model's column, and whether it is a rank, in which lower comes first.
+    """
     depth = max((each.depth for each in statistics), default=1)
     judgements = Judgements(size, query, relevance, depth)
     found = {name: getattr(judgements, name) for name in ("items", "judged", "relevant")}
@@ -137,8 +140,8 @@ def _measure(
     return found
 
 
-def _typed(queries: pl.DataFrame, items: Items) -> pl.DataFrame:
-    """Add each query's type, and the nulls by which `Rows` tells the queries that are left out."""
+def _with_query_type(queries: pl.DataFrame, items: Items) -> pl.DataFrame:
+    """Add each query's type. A query that is left out gets nulls, so `Rows` skips it."""
     settings, roles = items.models[0]
     orders = [own[order_role(each)] for each, own in items.models]
     known = [pl.col(name) > 0 for name in ("judged", *orders)]

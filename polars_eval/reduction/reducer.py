@@ -80,6 +80,12 @@ def broken_guards(guards: Sequence[Guard], table: pl.DataFrame) -> Iterator[tupl
             yield guard, guard.message(found.max())
 
 
+def enforce(guards: Sequence[Guard], rows: pl.DataFrame) -> None:
+    """Raise the error of the first guard that these rows break."""
+    for _, message in broken_guards(guards, rows.select(witnesses(guards))):
+        raise EvalError(message)
+
+
 def in_batches(source: pl.DataFrame | pl.LazyFrame, values: int) -> Iterator[pl.DataFrame]:
     """Yield the rows in batches. An empty source gives one empty batch, which has its schema.
 

@@ -147,9 +147,8 @@ class Pairing:
     @property
     def sets(self) -> list[tuple[list[str], bool]]:
         """The keys of each slicing in a result, and whether it is the one that `overall` adds."""
-        return [(names, False) for names in self.slicings.sets] + [
-            ([], True)
-        ] * self.slicings.overall
+        own = [(names, False) for names in self.slicings.sets]
+        return [*own, ([], True)] if self.slicings.overall else own
 
     @property
     def blank(self) -> pl.DataFrame:

@@ -104,7 +104,7 @@ class State:
         return largest
 
     def require_same_labels(self, reference: Self) -> None:
-        """Raise if a reference has other labels, so that its metrics mean something else."""
+        """Raise if other labels or quantiles make a reference's metrics mean something else."""
 
     def weighed_by(self, amount: Measure) -> Self:
         """The same cells, counted in rows (`ACTIVE`) or in squared weights (`SQUARED_WEIGHT`)."""

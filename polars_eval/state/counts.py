@@ -52,7 +52,7 @@ class Counts:
 
     @property
     def with_unlabelled(self) -> Counts:
-        """The counts of every row that has a prediction, with any label for those that lack one."""
+        """The counts of every row that has a prediction, with a made-up label where needed."""
         return self
 
     def summed(self, measure: Measure) -> Counts:

@@ -147,7 +147,7 @@ class MulticlassState(ClassifierState):
         """Each row's weight as a share of its class's weight in its segment."""
         own, width = self.occurring, len(self.labels)
 
-        def unit_of(actual: Array, segment: Array | int = 0) -> Array:
+        def class_in_segment(actual: Array, segment: Array | int = 0) -> Array:
             ids = np.asarray(segment, np.int64) * width + actual
             return np.searchsorted(own.units, ids).clip(max=len(own.units) - 1)
 
@@ -155,7 +155,7 @@ class MulticlassState(ClassifierState):
             return np.nan_to_num(ratio(weight, own.positives.take(unit, axis=-1)), copy=False)
 
         keys = (ACTUAL, SEGMENT) if self.size > 1 else (ACTUAL,)
-        unit, weight = mapped(unit_of, *map(self.row_values, keys)), self.row_weights
+        unit, weight = mapped(class_in_segment, *map(self.row_values, keys)), self.row_weights
         return mapped(share, unit) if weight is None else mapped(share, unit, weight)
 
     def pairwise_auc(self) -> Array:

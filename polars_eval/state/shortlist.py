@@ -25,7 +25,7 @@ class Shortlister:
         self.state = problem.state
         self.rankings = [ranking_for(problem, needs, own) for own in (False, True)[: 1 + squared]]
         self.totals: list[Sums] = [{"": (problem.positives, problem.negatives)}]
-        # Only a curve's own end makes its last counts exactly zero.
+        # Float sums round, so take the totals from the curve's end: fn and tn then reach 0.
         if self.state.settings.weighted or needs.unlabelled or needs.value:
             self.totals = [_ends_of(ranking, self.state.size) for ranking in self.rankings]
 

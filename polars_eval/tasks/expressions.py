@@ -13,7 +13,8 @@ from polars_eval.rows.binary import BinaryRows
 from polars_eval.sources.expressions import as_expression
 from polars_eval.sources.scan import Scan, as_typed
 from polars_eval.state.needs import PREDICTIONS
-from polars_eval.tasks.verbs import BinaryVerbs, CurveVerbs, MulticlassVerbs, Verbs
+from polars_eval.tasks.classifiers import BinaryVerbs, CurveVerbs, MulticlassVerbs
+from polars_eval.tasks.verbs import Verbs
 
 OUTCOME = pl.Enum(["tp", "fp", "fn", "tn"])
 

@@ -26,6 +26,7 @@ from polars_eval.sources.frames import FrameSource
 from polars_eval.state.needs import Needs
 from polars_eval.summaries.contents import Contents, describe_keys
 from polars_eval.summaries.merging import Parts
+from polars_eval.tasks.classifiers import BinaryVerbs, CurveVerbs, MulticlassVerbs
 from polars_eval.tasks.summaries import (
     BinarySummary,
     MulticlassSummary,
@@ -33,7 +34,7 @@ from polars_eval.tasks.summaries import (
     RetrievalSummary,
     Summary,
 )
-from polars_eval.tasks.verbs import BinaryVerbs, CurveVerbs, MulticlassVerbs, SourceVerbs
+from polars_eval.tasks.verbs import SourceVerbs
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 OwnSummary = TypeVar("OwnSummary", bound=Summary)

@@ -19,7 +19,8 @@ from polars_eval.summaries import loading, storage
 from polars_eval.summaries.listing import StorageOptions, find
 from polars_eval.summaries.merging import Parts, added
 from polars_eval.summaries.source import SummarySource
-from polars_eval.tasks.verbs import BinaryVerbs, CurveVerbs, MulticlassVerbs, SourceVerbs
+from polars_eval.tasks.classifiers import BinaryVerbs, CurveVerbs, MulticlassVerbs
+from polars_eval.tasks.verbs import SourceVerbs
 from polars_eval.writing import PathName
 
 _NEED_ROWS = {*vars(CurveVerbs), "compare", "leaderboard", "worst_segments", "gaps"}

@@ -152,8 +152,8 @@ def test_values_beyond_the_fifty_commonest_are_pooled():
 
 def test_a_column_of_ids_is_counted_in_bounded_memory(monkeypatch, small_batches):
     monkeypatch.setattr(bins, "MOST_NEW_VALUES", 100)
-    made, values = [], bins.Values
-    monkeypatch.setattr(bins, "Values", lambda *given: made.append(values(*given)) or made[-1])
+    made, values = [], bins.Categories
+    monkeypatch.setattr(bins, "Categories", lambda *given: made.append(values(*given)) or made[-1])
     ids = pl.int_range(150_000)
     now = pl.select(x=pl.when(ids < 140_000).then(ids.cast(pl.String)).otherwise(pl.lit("late")))
     table = now.lazy().eval.drift("x", reference=now[:20]).collect()
