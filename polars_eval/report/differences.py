@@ -177,7 +177,8 @@ def causes(
     """Group differences, so that a cause is not told again for each metric, model and segment.
 
     As in `worst_segments`, the segment with the largest statistic is the best explanation. The
-    segments that lie inside those of its slicing, or that hold them, say nothing new.
+    segments that lie inside those of its slicing, or that hold them, say nothing new. Nor do those
+    that only dilute a change, so that they show it less clearly than all the data does.
     """
     charted = {metric.name for metric in headlines}
 
@@ -198,6 +199,8 @@ def causes(
         chosen.sort(key=lambda each: (each.is_slight, -each.size))
         yield Cause(chosen[0], [e for e in chosen[1:] if e.is_slight == chosen[0].is_slight])
         left = _apart_from([each.scope for each in chosen], left)
+        clearer = {e.scope.names for e in left if strength[e.scope] > strength.get(Scope(), 0)}
+        left = [each for each in left if each.scope.names in clearer]
 
 
 def _apart_from(scopes: Sequence[Scope], differences: Sequence[Difference]) -> list[Difference]:

@@ -69,5 +69,5 @@ class Findings:
 
     @property
     def untested(self) -> list[str]:
-        """The problems that there were too few rows to test for."""
+        """The problems for which no test was possible."""
         return [each.problem for each in self.checks.values() if each.problem and not each.tested]

@@ -66,7 +66,7 @@ def _rendered(study: Study, title: str | None) -> str:
         study=study,
         facts=_facts(study.source.models),
         findings=findings,
-        is_small=counts["n"] < FEW_ROWS,
+        is_small=0 < counts["n"] < FEW_ROWS,
         counts=counts,
         unscored=study.unscored,
         level=LEVEL,

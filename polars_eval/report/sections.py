@@ -23,12 +23,10 @@ from polars_eval.report.checks.labels import LEFT_OUT
 from polars_eval.report.checks.reference import ReferenceCheck
 from polars_eval.report.differences import Difference
 from polars_eval.report.findings import Findings
-from polars_eval.report.sentences import Link
+from polars_eval.report.sentences import Link, in_words
 from polars_eval.report.study import LEVEL, Study
 from polars_eval.report.tables import Table
 from polars_eval.sources.source import Names
-
-NO_CALIBRATION = "There is no calibration chart, as the scores are not probabilities."
 
 
 @dataclass(frozen=True)
@@ -89,12 +87,13 @@ class Sections:
 
     def _charts(self, link: Link, title: str, slicing: Slicing) -> Section:
         """The charts that the kind of task lists."""
-        charts, notes = {}, []
-        for name, drawing in self.study.drawings.items():
-            if all(map(self.study.can_answer, drawing.questions)):
-                charts[link._replace(subject=name)] = drawing.chart(slicing)
-            else:
-                notes.append(NO_CALIBRATION)
+        drawings = self.study.drawings
+        drawn = [name for name in drawings if self.study.can_draw(name)]
+        charts = {link._replace(subject=name): drawings[name].chart(slicing) for name in drawn}
+        notes = []
+        if absent := [name.replace("_", " ") for name in drawings if name not in drawn]:
+            which = in_words(absent, last="or")
+            notes.append(f"The scores are not probabilities, so there is no {which} chart.")
         return Section(link, title, None, charts, notes)
 
     def _models(self) -> Section | None:

@@ -120,6 +120,9 @@ def of_changes(
             span = "for a while" if lead.is_passing else when
             claim = f"{lead.metric.name} {moved} {span}{place}{of_model(study, lead.model)}"
             more = details(study, cause, found, "There was also a change in")
+            for each in found if lead.scope.names else ():
+                if not each.scope.names and (each.metric, each.model) == (lead.metric, lead.model):
+                    more.append(f"In all the data, it went {each.account}")
             yield finding(lead, claim, lead.account, link(lead), more)
             told += [] if lead.is_slight else [lead, *cause.peers]
 

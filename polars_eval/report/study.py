@@ -24,8 +24,8 @@ from polars_eval.inputs import arguments
 from polars_eval.inputs.arguments import Column
 from polars_eval.inputs.models import MODEL, names_of
 from polars_eval.inputs.segments import By, Each, Slicings, reusable
-from polars_eval.kinds import KINDS
-from polars_eval.metrics.metric import Metric, NoInterval
+from polars_eval.kinds import KINDS, MULTICLASS
+from polars_eval.metrics.metric import AtBudget, Metric, NoInterval
 from polars_eval.questions import bins, request
 from polars_eval.questions.changes import Measured
 from polars_eval.questions.leaderboard import Leaderboard
@@ -49,8 +49,10 @@ FOR_RARE_POSITIVES = "average_precision"
 
 
 def has_test(metric: Metric[Any]) -> bool:
-    """A total, such as `tp`, differs between any two sets of rows by their sizes alone."""
-    return not metric.is_total and not isinstance(metric.form, NoInterval)
+    """`tp` or `precision_top_100` differs between two sets of rows by their sizes alone."""
+    form = metric.form
+    has_fixed_count = isinstance(form, AtBudget) and np.ptp(form.level(np.array([1.0, 1e15]))) > 0
+    return not (metric.is_total or has_fixed_count or isinstance(form, NoInterval))
 
 
 class Study:
@@ -90,6 +92,11 @@ class Study:
         self._ask_the_rest(named)
         self.changes = None
         if reference is not None:
+            if self.ci is None:
+                raise EvalError(
+                    "This summary's task has clusters, which a summary does not keep, so it cannot "
+                    "be tested against a reference. Ask the task itself, or drop reference=."
+                )
             self.changes = Changes(source, reference, named, by, overall=True, ci=LEVEL)
             self._required.append(self.changes.questions[0])
 
@@ -132,7 +139,7 @@ class Study:
         settings, ci = self.settings, self.ci
         self._unscored = self._add(SegmentQuestion, "report", Needs(unscored=True), _unscored)
         self.per_class = None
-        if "confusion_matrix" in self.kind.charts:
+        if self.kind is MULTICLASS:
             self.per_class = self._add(one_vs_all, settings, ["precision", "recall", "f1"], ci)
         self.drawings = {name: own for name in self.kind.charts if (own := self._drawing(name))}
         self.calibration = self.quantiles = self.leaderboard = None
@@ -166,7 +173,7 @@ class Study:
             drawing = CHARTS[name](self.source, **options)
             for question in drawing.questions:
                 self.source.require_answerable(question)
-            (self._optional if name == "calibration" else self._required).extend(drawing.questions)
+            self._optional += drawing.questions
             return drawing
         return None
 
@@ -181,6 +188,10 @@ class Study:
 
     def can_answer(self, question: Question) -> bool:
         return self.snapshot.broken_rule(question) is None
+
+    def can_draw(self, name: str) -> bool:
+        """Whether one of the kind's charts suits the task, and the rows keep its rules."""
+        return name in self.drawings and all(map(self.can_answer, self.drawings[name].questions))
 
     def states(self, names: Names = ()) -> Sequence[State]:
         """The state of each model."""

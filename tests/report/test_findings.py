@@ -66,8 +66,8 @@ def test_a_sound_model_says_what_was_looked_for(tmp_path):
     page = report(binary(churn()), tmp_path, by="region", time="day", reference=churn(seed=1))
     assert page.all("h2")[0].text == "Findings: no evidence of a problem"
     assert page.by_id("cleared").text == (
-        "There is no evidence of a decline against the reference, a segment that does worse than the "
-        "rest, a decline over time or miscalibration."
+        "There is no evidence of a decline against the reference, a segment that does worse than "
+        "the rest, a decline over time or miscalibration."
     )
     assert problems(page) == notes(page) == []
     assert "▲" not in page.all("body")[0].all("section")[3].text
@@ -139,8 +139,16 @@ def test_an_outage_is_dated():
 
 
 def test_a_step_in_one_segment_is_put_down_to_it():
-    (text,) = said(found(binary(churn(weak(WEST & (DAY >= 182), 0.2)))), "time")
-    assert "fell over time in region=west: " in text
+    """Each plan shows it too, as each has its share of the west."""
+    task = binary(churn(weak(WEST & (DAY >= 182), 0.0)))
+    (each,) = found(task, pe.Each("region", "plan")).checks["time"].findings
+    assert each.claim.endswith("fell over time in region=west")
+    assert each.details[-1].startswith("In all the data, it went from")
+
+
+def test_a_count_of_top_rows_is_not_compared_between_sizes():
+    log = churn().with_columns(small=pl.int_range(pl.len()) < 500)
+    assert found(binary(log), "small", None, "precision_top_200").problems == []
 
 
 def test_a_decay_is_found_with_few_rows_a_period():

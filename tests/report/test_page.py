@@ -162,6 +162,8 @@ def test_a_summary_with_clusters_says_that_it_has_no_tests(tmp_path):
     assert "no intervals and no tests" in page.by_id("findings").text
     assert " to " not in page.all("tbody")[0].text
     assert "recall over time" in chart_titles(page)
+    with pytest.raises(pe.EvalError, match="drop reference="):
+        report(task.summarize(), tmp_path, reference=LOG)
 
 
 @pytest.mark.parametrize("kind", ["binary", "multiclass", "regression"])
@@ -217,7 +219,16 @@ def test_scores_that_are_not_probabilities_get_no_calibration(tmp_path):
     task = LOG.eval.binary("y", score=pl.col("s") * 800, positive="<yes>", threshold=400)
     page = report(task, tmp_path)
     assert "Calibration" not in chart_titles(page)
-    assert "scores are not probabilities" in page.all("section")[-1].text
+    assert "there is no calibration chart" in page.all("section")[-1].text
+
+
+def test_ranking_metrics_need_no_threshold(tmp_path):
+    task = LOG.eval.binary("y", score=pl.col("s") * 800, positive="<yes>")
+    page = report(task, tmp_path, by=KEY, metrics="roc_auc")
+    assert "ROC curve" in chart_titles(page)
+    assert "no confusion matrix or calibration chart" in page.all("section")[-1].text
+    with pytest.raises(pe.EvalError, match="Pass threshold="):
+        report(task, tmp_path)
 
 
 def test_many_segments_are_cut_to_the_largest(tmp_path):

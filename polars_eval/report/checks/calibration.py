@@ -45,7 +45,8 @@ def check(study: Study, share: float) -> Check | None:
         scores = list(_scores(study))
         p_values = adjusted([each.contrast.p_value for each in scores], share / count)
         tested |= any(np.isfinite(own).any() for own in p_values)
-        findings += _of_scores(study, scores, p_values)
+        # This says more than `observed_expected` does, and has the same cause.
+        findings = _of_scores(study, scores, p_values) or findings
     return Check("miscalibration" if has_scores else "systematic error", tested, findings, found)
 
 
@@ -166,8 +167,10 @@ def _of_ideals(study: Study, found: list[Difference]) -> Iterator[Finding]:
         details += sentences.other_models(
             study, lead, (e for e in found if e.metric is lead.metric)
         )
-        chart = "quantiles" if isinstance(lead.metric.form, Share) else "residuals"
-        link = Link("all", (), chart if chart in study.drawings else "")
+        charts = (
+            ["quantiles"] if isinstance(lead.metric.form, Share) else ["residuals", "calibration"]
+        )
+        link = Link("all", (), next(filter(study.can_draw, charts), ""))
         finding = sentences.finding(lead, claim, account, link, details)
         if may_be_ties(lead):
             details.append("Actual values that equal their quantile can cause this.")

@@ -49,7 +49,7 @@ def check(study: Study, share: float) -> Check | None:
             Finding(
                 bar.claim + sentences.of_model(study, lead.model),
                 f"{lead.metric.name} is {sentences.value_texts(lead)[1]}, where {bar.baseline}.",
-                Link("all", (), bar.chart if bar.chart in study.drawings else ""),
+                Link("all", (), bar.chart if study.can_draw(bar.chart) else ""),
                 sentences.other_models(study, lead, found),
                 is_problem=True,
                 size=float("inf"),

@@ -57,7 +57,9 @@ def left_out(study: Study) -> Iterator[Finding]:
 def nothing_flagged(study: Study) -> Iterator[Finding]:
     """With rare positives, the default threshold often lies above every score."""
     state = study.states()[study.leader]
-    if isinstance(state, BinaryState) and state.fn[0] and not (state.tp + state.fp)[0]:
+    if not isinstance(state, BinaryState) or not study.can_draw("confusion_matrix"):
+        return
+    if state.fn[0] and not (state.tp + state.fp)[0]:
         claim = f"No row is predicted positive{of_model(study, study.leader)}"
         account = "recall is 0, whatever the accuracy. A threshold may be too high."
         yield Finding(claim, account, Link("all", (), "confusion_matrix"))
@@ -89,6 +91,10 @@ def confusion(study: Study) -> Iterator[Finding]:
     account = f"{count}, or {shares[0]} of that class and {shares[1]} of all the mistakes."
     then = in_words(f"{pair(row)} ({count_text(row['count'])})" for row in others)
     state = study.states()[study.leader]
-    fits = isinstance(state, MulticlassState) and len(state.labels) <= MOST_CLASSES
+    fits = (
+        study.can_draw("confusion_matrix")
+        and isinstance(state, MulticlassState)
+        and len(state.labels) <= MOST_CLASSES
+    )
     link = Link("all", (), "confusion_matrix") if fits else Link("confusions")
     yield Finding(claim, account, link, [f"Next: {then}."] * bool(then))

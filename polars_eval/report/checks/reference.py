@@ -61,5 +61,8 @@ def check(study: Study, share: float) -> ReferenceCheck | None:
         return Link("reference", lead.scope.names or study.slicings[:2][-1], lead.metric.name)
 
     findings = list(sentences.of_changes(study, found, "against the reference", link))
-    tested = any(part.table["p_adjusted"].count() for part in parts)
+    # Before the labels arrive, only metrics that cannot be better or worse have a test.
+    judged = [name for name, m in metrics.items() if m.direction or m.ideal is not None]
+    tests = (part.table.filter(pl.col("metric").is_in(judged)) for part in parts)
+    tested = any(table["p_adjusted"].count() for table in tests)
     return ReferenceCheck("a decline against the reference", tested, findings, found, parts=parts)
