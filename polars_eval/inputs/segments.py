@@ -151,7 +151,7 @@ def with_keys(keys: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:
 
 def _key_clash(names: list[str]) -> EvalError:
     return EvalError(
-        f"The key {listing(names)} is also the name of a result column. Give by= an "
+        f"The key {listing(names)} is also the name of a result column. Pass an "
         f'expression with another name, as in {as_code(names[0])}.alias("{names[0]}_key").'
     )
 

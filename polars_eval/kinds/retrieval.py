@@ -38,13 +38,13 @@ def _roles(
             'retrieval("clicked", query="search_id", rank="position").'
         )
     require_choice("empty", empty, ["skip", "zero"])
-    ids, name = (pl.lit(0), WHOLE_GROUP) if query is None else _query(query)
+    ids, name = (pl.lit(0), WHOLE_GROUP) if query is None else query_column(query)
     settings, actual = Settings("retrieval", empty=empty), arguments.column("relevance", relevance)
     spec = plain_spec(settings, actual, query=ids, score=score, rank=rank, **shared)
     return spec.with_settings(names=spec.settings.names | {"query": name})
 
 
-def _query(given: Column | Iterable[Column]) -> tuple[pl.Expr, str]:
+def query_column(given: Column | Iterable[Column]) -> tuple[pl.Expr, str]:
     """The query's columns as one, and what messages call it."""
     ids = [arguments.column("query", each) for each in arguments.as_list(given)]
     if not ids:

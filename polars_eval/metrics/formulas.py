@@ -52,6 +52,7 @@ def as_metric(
 
     no_interval = any(isinstance(p.form, NoInterval) and p.needs != Needs() for p in parts)
     numeric = dtype_of(expr, {part.name: pl.Float64() for part in parts}).is_numeric()
+    is_total = numeric and not _grows_as(expr, parts, power=0)
     return Metric(
         expr.meta.output_name(),
         "",
@@ -62,25 +63,26 @@ def as_metric(
         form=NoInterval() if no_interval or not numeric else _form_of(parts),
         denominators=tuple(dict.fromkeys(rows for part in parts for rows in part.denominators)),
         needs_scores=any(part.needs_scores for part in parts),
-        is_total=numeric and _grows_with_rows(expr, parts),
+        is_total=is_total,
+        is_out_of_proportion=is_total and not _grows_as(expr, parts, power=1),
         label_free=all(part.label_free for part in parts),
         parts=tuple(parts),
         series=formula,
     )
 
 
-def _grows_with_rows(expr: pl.Expr, parts: Sequence[Metric[Any]]) -> bool:
-    """Whether more rows of the same kind change its value, as for `tp - fp` but not `tp / n`."""
+def _grows_as(expr: pl.Expr, parts: Sequence[Metric[Any]], power: int) -> bool:
+    """Whether it follows this power of the number of rows: 0 for `tp / n`, and 1 for `tp - fp`."""
     if not any(part.is_total for part in parts):
-        return False
+        return power == 0
     values = np.random.default_rng(0).uniform(0.1, 1, (len(parts), 8))
     few, many = (
         pl.DataFrame(
             {p.name: own * rows**p.is_total for p, own in zip(parts, values, strict=True)}
-        ).select(expr.cast(pl.Float64))
+        ).select(expr.cast(pl.Float64) / rows**power)
         for rows in (1e2, 1e6)
     )
-    return not np.allclose(few.to_numpy(), many.to_numpy(), equal_nan=True)
+    return np.allclose(few.to_numpy(), many.to_numpy(), equal_nan=True)
 
 
 def _form_of(parts: Sequence[Metric[Any]]) -> Form:

@@ -222,6 +222,8 @@ class Metric(Generic[Read]):
     """A bound on the error of the value that a summary's score bins give."""
     is_total: bool = False
     """Whether it grows with the number of rows, as `tp` does."""
+    is_out_of_proportion: bool = False
+    """Whether it is a total that does not double as the rows do, such as `tp - 100`."""
     for_task: Callable[[Settings], Metric[Read]] | None = None
     """Gives the metric as a task's own columns answer it, or raises if the task lacks one."""
     label_free: bool = False

@@ -65,7 +65,8 @@ class Holding:
         if before.height and after.height and after.join(before, "stratum", "semi").is_empty():
             raise EvalError(
                 f"No value of {listing(held.current)} occurs on both sides. Spell them alike or, "
-                "for numbers, hold their ranges, as in holding=pl.col(...).cut([10, 100])."
+                "for numbers, hold their ranges, as in "
+                "holding=pl.col(...).bin_intervals([10, 100], labels=False)."
             )
         self._shared = after.join(before, ["segment", "stratum"], suffix=" before").sort("part")
 

@@ -70,14 +70,14 @@ def of_columns(spec: Spec) -> dict[str, Identity]:
     """The identity of the column in each role. A threshold table is named by a hash of its rows."""
     found = {role: Identity("content", name, name) for role, name in spec.settings.names.items()}
     columns = spec.columns | ({} if spec.cluster is None else {"cluster": spec.cluster})
-    return found | {role: _of_expression(expr) for role, expr in columns.items()}
+    return found | {role: of_expression(expr) for role, expr in columns.items()}
 
 
 def of_key(name: str, expr: pl.Expr, shadows: bool) -> Identity:
     """A key's identity. `shadows` says that it is computed, yet has the name of a column."""
     if expr.meta.is_column_selection():
         return Identity.column(name)
-    return replace(_of_expression(expr), printed=_printed_key(name, shadows))
+    return replace(of_expression(expr), printed=_printed_key(name, shadows))
 
 
 def of_version_1_column(printed: str) -> Identity:
@@ -94,7 +94,7 @@ def _printed_key(name: str, shadows: bool) -> str:
     return f"{name} (computed)" if shadows else name
 
 
-def _of_expression(expr: pl.Expr) -> Identity:
+def of_expression(expr: pl.Expr) -> Identity:
     if expr.meta.is_column():
         return Identity.column(expr.meta.output_name())
     name, printed = expr.meta.output_name(raise_if_undetermined=False), str(expr)

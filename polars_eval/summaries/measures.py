@@ -61,7 +61,8 @@ def require_answerable(
     if needs.clusters and settings.clustered:
         raise EvalError(
             f"This summary's task has cluster={settings.names['cluster']!r}, and a summary keeps "
-            "no clusters, so it has no intervals or tests. Ask the task itself, or drop ci=."
+            "no clusters, so it has no intervals or tests. Ask the task itself, or ask for "
+            "estimates alone, as in .metrics() with no ci=."
         )
     if needs.distinct_rows or needs.rows:
         raise EvalError(

@@ -13,11 +13,13 @@ from polars_eval.inputs.arrow import as_frame
 from polars_eval.inputs.segments import By, Each
 from polars_eval.inputs.spec import Spec
 from polars_eval.kernel.spill import closing_files
+from polars_eval.kinds.retrieval import query_column
 from polars_eval.questions.gate import Gate
 from polars_eval.sources.changes import Changes
 from polars_eval.sources.deferring import node
 from polars_eval.sources.frames import FrameSource
 from polars_eval.sources.source import Source
+from polars_eval.summaries import identity
 from polars_eval.summaries.contents import Contents
 from polars_eval.summaries.source import SummarySource
 
@@ -43,15 +45,23 @@ def source_of(reference: Reference, current: Source) -> Source:
 
 def _spec_of(contents: Contents) -> Spec:
     """A summary's task, which it knows well enough to repeat only if it reads plain columns."""
-    for role, column in contents.columns.items():
-        if column.basis not in ("column", "version 1"):
-            raise EvalError(
-                f"This summary does not store how to compute its {role}, {column.printed}, so it "
-                "cannot apply its task to a frame. Pass the reference as a task or a summary."
-            )
-    columns = {role: named(column.value) for role, column in contents.columns.items()}
+    columns = {role: _column_of(contents, role) for role in contents.columns}
     cluster = columns.pop("cluster", None)
     return Spec(contents.settings, columns, cluster=cluster)
+
+
+def _column_of(contents: Contents, role: str) -> pl.Expr:
+    column = contents.columns[role]
+    if column.basis in ("column", "version 1"):
+        return named(column.value)
+    if role == "query":  # Several plain columns are stored as the one Struct that joins them.
+        joined, _ = query_column(contents.settings.names[role].split(", "))
+        if column.matches(identity.of_expression(joined)):
+            return joined
+    raise EvalError(
+        f"This summary does not store how to compute its {role}, {column.printed}, so it "
+        "cannot apply its task to a frame. Pass the reference as a task or a summary."
+    )
 
 
 def answer(changes: Changes) -> pl.DataFrame | pl.LazyFrame:
