@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +12,10 @@ from polars_eval.inference import volumes
 from polars_eval.inference.changes import Reading
 from polars_eval.inference.intervals import Confidence
 from polars_eval.inference.multiplicity import holm
-from polars_eval.kernel.arrays import Array, as_series, ratio
+from polars_eval.kernel.arrays import Array, as_series
 from polars_eval.metrics.metric import Metric
 from polars_eval.questions.question import frame
 from polars_eval.state.base import State
-from polars_eval.state.columns import forgotten
 
 VERDICTS = {"higher": ("worse", "better"), "lower": ("better", "worse"), None: ("lower", "higher")}
 """For each direction of a metric, the verdicts on a fall and on a rise."""
@@ -35,10 +33,9 @@ class Measured(NamedTuple):
         cls, metrics: Sequence[Metric[Any]], state: State, confidence: Confidence
     ) -> list[Measured]:
         drawn = confidence.drawn(metrics, state, Metric.estimate)
-        readings = (Reading.of(m, state, confidence, drawn.get(m.name)) for m in metrics)
         return [
-            cls(_with_forgotten(reading, metric, state), state.n, state.total)
-            for reading, metric in zip(readings, metrics, strict=True)
+            cls(Reading.of(m, state, confidence, drawn.get(m.name)), state.n, state.total)
+            for m in metrics
         ]
 
     @classmethod
@@ -47,21 +44,6 @@ class Measured(NamedTuple):
         n = np.concatenate([*(part.n for part in parts), [0]])[at]
         weight = np.concatenate([*(part.weight for part in parts), [0]])[at]
         return cls(Reading.gathered([part.reading for part in parts], at), n, weight)
-
-
-def _with_forgotten(reading: Reading, metric: Metric[Any], state: State) -> Reading:
-    """Allow for the unlabelled rows that a summary of format version 1 did not keep.
-
-    They can move a rate by at most their share of the rows, and a formula by any amount.
-    """
-    if not any(part.label_free for part in metric.named):
-        return reading
-    lost = state.per_segment(forgotten(state.cells).to_numpy())
-    if not lost.any():
-        return reading
-    share = np.inf if metric.parts else ratio(lost, lost + state.with_unlabelled.n)
-    error = reading.values.error + np.where(lost > 0, share, 0)
-    return replace(reading, values=reading.values._replace(error=error))
 
 
 def schema(holding: bool) -> pl.Schema:

@@ -12,7 +12,7 @@ from polars_eval.errors import EvalError, listing
 from polars_eval.inference.intervals import CI, Confidence
 from polars_eval.inputs.arguments import Column, as_list, flatten, require_size
 from polars_eval.inputs.models import names_of, with_model
-from polars_eval.inputs.segments import By, Each, Keys, with_keys
+from polars_eval.inputs.segments import By, Each, Keys, reusable, with_keys
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.spill import closing_files
 from polars_eval.kinds import KINDS
@@ -65,6 +65,7 @@ class Changes:
                 f"empty={reference.settings.empty!r}, which alone would look like a change. "
                 "Give both the same."
             )
+        current, reference, by = current.for_pairing(), reference.for_pairing(), reusable(by)
         self.current, self.reference, self.ci = current, reference, ci
         self._counterparts = _counterparts(current.models, reference.models)
         self.level = Confidence.of(ci, current.settings).level
@@ -72,7 +73,10 @@ class Changes:
         """What to read from the current rows, and from the reference."""
         self.metrics = self.questions[0].asked
         self.pairing = Pairing.of(current, reference, by, time, overall)
-        self.held = self._held(None if holding is None else as_list(holding))
+        holding = None if holding is None else as_list(holding)
+        self.held = self._held(holding)
+        for keys in holding, *(by.slicings if isinstance(by, Each) else [by]):
+            _require_computed_alike(current.computed_keys(keys), reference.computed_keys(keys))
 
     def _questions(self, asked: Sequence[Asked]) -> tuple[Metrics, Metrics]:
         def question(source: Source) -> Metrics:
@@ -105,14 +109,10 @@ class Changes:
         prefix, taken = "holding=", [*self.pairing.keys.current, *self.pairing.time]
         while any(name.startswith(prefix) for name in taken):
             prefix += " "
-
-        def renamed(keys: Keys) -> Keys:
-            return {prefix + name: key for name, key in keys.items()}
-
-        own = renamed(self.current.keys(holding))
+        own = self.current.keys(holding)
         with in_the_reference():
-            theirs = renamed(self.reference.keys(holding))
-        return SharedKeys.of(self.current, own, self.reference, theirs)
+            theirs = self.reference.keys(holding)
+        return SharedKeys.of(self.current, own, self.reference, theirs).prefixed(prefix)
 
     @property
     def schema(self) -> pl.Schema:
@@ -192,6 +192,16 @@ class Changes:
                     for side, own in zip(sides, versions[metric.label_free], strict=True)
                 ]
             yield changes.rows(metric, sides[0], sides[1], raw, self.level)
+
+
+def _require_computed_alike(current: dict[str, str], reference: dict[str, str]) -> None:
+    for name in current | reference:
+        if current.get(name) != reference.get(name):
+            raise EvalError(
+                f"The key {name!r} is computed in a summary, and not in the same way on the other "
+                "side, so their segments would not match. Pass the expression that made it in "
+                f'place of its name, or vouch for it with .alias("{name}") in summarize(by=).'
+            )
 
 
 def _counterparts(current: Sequence[Settings], reference: Sequence[Settings]) -> list[int]:

@@ -63,8 +63,9 @@ class Holding:
         segment = pairs.of_current // pairs.periods
         after = self._parts(new, stratum=strata[1], segment=segment, pair=pairs.of_current)
         if before.height and after.height and after.join(before, "stratum", "semi").is_empty():
+            columns = listing(map(held.shown, held.current))
             raise EvalError(
-                f"No value of {listing(held.current)} occurs on both sides. Spell them alike or, "
+                f"No value of {columns} occurs on both sides. Spell them alike or, "
                 "for numbers, hold their ranges, as in "
                 "holding=pl.col(...).bin_intervals([10, 100], labels=False)."
             )

@@ -48,6 +48,8 @@ class SharedKeys:
     current: Keys
     reference: Keys
     dtypes: pl.Schema
+    prefix: str = ""
+    """What has been put before the user's name of each key."""
 
     @classmethod
     def of(cls, current: Keyed, own: Keys, reference: Keyed, theirs: Keys) -> SharedKeys:
@@ -61,6 +63,18 @@ class SharedKeys:
             dtypes[name] = dtype
         return cls(own, theirs, dtypes)
 
+    def prefixed(self, prefix: str) -> SharedKeys:
+        """The same keys under other names. Errors keep the user's."""
+        current, reference = (
+            {prefix + name: key for name, key in keys.items()}
+            for keys in (self.current, self.reference)
+        )
+        dtypes = pl.Schema({prefix + name: dtype for name, dtype in self.dtypes.items()})
+        return SharedKeys(current, reference, dtypes, prefix)
+
+    def shown(self, name: str) -> str:
+        return name.removeprefix(self.prefix)
+
     def numbered(
         self, reference: pl.DataFrame, current: pl.DataFrame, names: Sequence[str]
     ) -> tuple[pl.DataFrame, Array, Array]:
@@ -72,7 +86,7 @@ class SharedKeys:
         for index, name in enumerate(names):
             sides, dtype = (reference[name], current[name]), self.dtypes[name]
             if not all(casts_exactly(side, dtype) for side in sides):
-                raise _mismatch(name, current[name].dtype, reference[name].dtype)
+                raise _mismatch(self.shown(name), current[name].dtype, reference[name].dtype)
             stacked[str(index)] = pl.concat(side.alias("").cast(dtype) for side in sides)
         values, place = _numbered(pl.DataFrame(stacked))
         values.columns = list(names)

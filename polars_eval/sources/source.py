@@ -139,6 +139,14 @@ class Source(ABC):
     def require_unlabelled_rows(self) -> None:  # noqa: B027
         """Raise if this is a summary that lost some, so that its rows differ from a frame's."""
 
+    def for_pairing(self) -> Source:
+        """This source as a side of `changes`, where one `by=` has to serve both sides."""
+        return self
+
+    def computed_keys(self, by: By) -> dict[str, str]:
+        """The keys that `by=` reads and a summary has computed, each with a text that says how."""
+        return {}
+
     def key_types(self, by: By | Each, overall: bool) -> dict[str, pl.DataType]:
         """The columns that come before the answer in a result."""
         slicings = Slicings.of(by, overall, self.keys)

@@ -99,8 +99,6 @@ WITH_UNLABELLED = {
 """The same four amounts, of every row that has a prediction."""
 UNSCORED = total("unscored")
 """The rows that have a label but no prediction."""
-FORGOTTEN = total("forgotten")
-"""The incomplete rows of merged summaries that were written without their unlabelled rows."""
 SCORE_SUM, LOWEST_SCORE, HIGHEST_SCORE = total("score"), smallest("score"), largest("score")
 POSITIVES, NEGATIVES = total("positives"), total("negatives")
 BIN_SQUARES = total("positives' mass^2"), total("negatives' mass^2")
@@ -108,13 +106,6 @@ BIN_SQUARES = total("positives' mass^2"), total("negatives' mass^2")
 
 def weight_column(table: pl.DataFrame) -> Measure:
     return WEIGHT if WEIGHT in table.columns else N
-
-
-def forgotten(cells: pl.DataFrame) -> pl.Series:
-    """The rows of each cell that may have had a prediction, but that a summary did not keep."""
-    if FORGOTTEN in cells.columns:
-        return cells[FORGOTTEN]
-    return (cells[ROWS] - cells[N]) * int(WITH_UNLABELLED[N] not in cells.columns)
 
 
 def counting_unlabelled(table: pl.DataFrame) -> pl.DataFrame:
@@ -167,7 +158,7 @@ BY_SQUARED_WEIGHT = " by squared weight"
 def weight_power(measure: Measure) -> int:
     """The power of the rows' weights in a total: 0 for a number of rows, and else 1 or 2."""
     measure = next((own for own, wider in WITH_UNLABELLED.items() if wider == measure), measure)
-    if measure in (ROWS, N, ACTIVE, UNSCORED, FORGOTTEN):
+    if measure in (ROWS, N, ACTIVE, UNSCORED):
         return 0
     return 2 if measure in (SQUARED_WEIGHT, *BIN_SQUARES) or BY_SQUARED_WEIGHT in measure else 1
 

@@ -46,6 +46,13 @@ class Identity:
         inputs = {name: cls.from_json(each) for name, each in stored["inputs"].items()}
         return cls(stored["basis"], stored["value"], stored["printed"], inputs)
 
+    @property
+    def recipe(self) -> str:
+        """A text that says how it was computed. It is empty for one that is known by its name."""
+        if self.basis not in ("content", "opaque"):
+            return ""
+        return "".join([self.basis, self.value, *(each.recipe for each in self.inputs.values())])
+
     def matches(self, other: Identity, *, same_task: bool = False) -> bool:
         """With `same_task`, one function built both tasks, so opaque expressions match too."""
         for name in self.inputs | other.inputs:

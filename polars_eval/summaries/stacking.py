@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_eval.errors import EvalError, as_code, listing
 from polars_eval.inputs.dtypes import casts_exactly, result_dtype
-from polars_eval.state.columns import FORGOTTEN, ROWS, WITH_UNLABELLED, forgotten
+from polars_eval.state.columns import WITH_UNLABELLED
 
 
 def concat(tables: Sequence[pl.DataFrame], names: Mapping[str, str]) -> pl.DataFrame:
@@ -21,10 +21,6 @@ def concat(tables: Sequence[pl.DataFrame], names: Mapping[str, str]) -> pl.DataF
         return pl.concat(tables, rechunk=False)
     # A summary that was written without its unlabelled rows brings the rows that it has.
     wider = {own: name for own, name in WITH_UNLABELLED.items() if any(name in s for s in schemas)}
-    if wider and ROWS in schemas[0]:
-        lost = [forgotten(table).alias(FORGOTTEN) for table in tables]
-        if any(own.sum() for own in lost):
-            tables = [table.with_columns(own) for table, own in zip(tables, lost, strict=True)]
     tables = [
         table.with_columns(
             **{

@@ -185,7 +185,8 @@ class SourceVerbs(Verbs[Result]):
         └─────┴───────────┴────────┘
         """
         by = reusable(by)
-        keys = self._source.key_types(by, overall)
+        source = self._source if reference is None else self._source.for_pairing()
+        keys = source.key_types(by, overall)
         if per_class:
             if (kind := self._settings.kind) != "multiclass":
                 raise EvalError(

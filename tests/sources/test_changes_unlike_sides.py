@@ -1,10 +1,8 @@
-"""`changes` where the sides differ in size, or in what a summary kept, but the model does not."""
+"""`changes` where the sides differ in size, or in how they are stored, but the model does not."""
 
 import numpy as np
 import polars as pl
 import pytest
-from stored.make import LOG
-from stored.make import __file__ as MAKER
 
 import polars_eval as pe
 
@@ -53,35 +51,6 @@ def test_a_formula_out_of_proportion_to_the_rows_is_tested_only_at_equal_sizes(f
     assert task(log).changes(log, *asked)["verdict"].to_list() == ["unclear", "unclear"]
 
 
-def churn(log):
-    return log.eval.binary("churn", score="p_churn", positive="yes")
-
-
-@pytest.fixture
-def version_1():
-    return pe.read_summary(MAKER.replace("make.py", "binary-v1.parquet"))
-
-
-@pytest.mark.parametrize("holding", [None, "region"])
-def test_the_unlabelled_rows_that_version_1_left_out_are_no_change(version_1, holding, tmp_path):
-    """The file has 5 of 8 labelled rows flagged, and the log 6 of all 9."""
-    old, log = sum([version_1] * 1000), pl.concat([LOG] * 1000)
-    (old + churn(LOG).summarize(by="region")).write(tmp_path / "merged.parquet")
-    merged = pe.read_summary(tmp_path / "merged.parquet") + churn(LOG).summarize(by="region")
-    asked = "selection_rate", (100 * c("selection_rate")).alias("percent")
-    for summary in old, merged:
-        for now, before in (churn(log), summary), (summary, log):
-            table = now.changes(before, *asked, holding=holding)
-            assert abs(table["difference"][0]) > 0.03
-            assert table["verdict"].to_list() == ["unclear", "unclear"]
-
-
-def test_a_change_beyond_those_rows_is_found(version_1):
-    log = pl.concat([LOG] * 100).with_columns(p_churn=c("p_churn") / 2)
-    table = churn(log).changes(sum([version_1] * 100), "selection_rate")
-    assert table["verdict"].to_list() == ["lower"]
-
-
 def test_a_summary_whose_query_has_several_columns_applies_its_task_to_a_frame():
     log = pl.DataFrame({"user": 1, "day": [1, 1, 2, 2], "hit": [1, 0, 0, 1], "at": [1, 2, 1, 2]})
     summary = log.eval.retrieval("hit", query=["user", "day"], rank="at").summarize()
@@ -90,3 +59,60 @@ def test_a_summary_whose_query_has_several_columns_applies_its_task_to_a_frame()
     computed = log.eval.retrieval("hit", query=["user", c("day") // 2], rank="at").summarize()
     with pytest.raises(pe.EvalError, match="does not store how to compute its query"):
         computed.changes(log, "mrr")
+
+
+BAND = c("g") // 2
+
+
+def sides():
+    return generate(50, 0, segments=6), generate(80, 1, segments=6)
+
+
+@pytest.mark.parametrize("key", [BAND, BAND.alias("band"), BAND.alias("g")])
+@pytest.mark.parametrize("stored", [(True, False), (False, True), (True, True)])
+def test_a_key_that_a_summary_has_computed_is_not_computed_twice(key, stored):
+    logs = sides()
+    now, before = (
+        task(log).summarize(by=key) if is_stored else task(log)
+        for log, is_stored in zip(logs, stored, strict=True)
+    )
+    for by in key, pe.Each(key):
+        table = now.changes(before, "prevalence", by=by)
+        for column, log in zip(["current", "reference"], logs, strict=True):
+            y, band = log["y"].to_numpy(), log["g"].to_numpy() // 2
+            assert table[column].to_list() == pytest.approx([y[band == i].mean() for i in range(3)])
+    row = now.changes(before, "prevalence", holding=key).row(0, named=True)
+    assert (row["n"], row["n_reference"], row["mix"]) == pytest.approx((300, 480, 0))
+    gate = now.check(c("prevalence_change").abs() < 1, reference=before, by=key)
+    assert gate["n"].to_list() == [100] * 3
+
+
+@pytest.mark.parametrize("argument", ["by", "holding"])
+def test_a_computed_key_is_not_matched_with_raw_values(argument):
+    now, before = map(task, sides())
+    banded = now.summarize(by=BAND)
+    for pair in (banded, before), (before, banded), (banded, before.summarize(by=c("g") // 3)):
+        with pytest.raises(pe.EvalError, match="'g' is computed in a summary"):
+            pair[0].changes(pair[1], "recall", **{argument: "g"})
+    table = banded.changes(before.summarize(by=BAND), "recall", by="g")
+    assert table["n_reference"].to_list() == [160] * 3
+
+
+def test_an_expression_over_a_plain_key_of_a_summary_is_still_computed():
+    now, before = map(task, sides())
+    table = now.changes(before.summarize(by="g"), "recall", by=BAND.alias("g"))
+    assert table["n_reference"].to_list() == [160] * 3
+
+
+@pytest.mark.parametrize(
+    ("own", "message"),
+    [
+        (pl.lit("0.1"), r"""The key 'h' .* pl.col\("h"\)"""),
+        (pl.lit(0.1, pl.Float32), r"""The key 'h' .* pl.col\("h"\)"""),
+        (pl.lit(0.2), "No value of 'h' occurs"),
+    ],
+)
+def test_errors_name_a_held_column_as_the_user_does(own, message):
+    now, before = sides()
+    with pytest.raises(pe.EvalError, match=message):
+        task(now.with_columns(h=own)).changes(before.with_columns(h=0.1), "recall", holding="h")
