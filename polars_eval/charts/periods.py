@@ -12,6 +12,7 @@ import polars as pl
 from polars_eval.charts import style
 from polars_eval.charts.wording import value_text
 from polars_eval.errors import EvalError
+from polars_eval.inputs.expressions import dtype_of
 from polars_eval.sources.source import Source
 
 TIME = pl.Date | pl.Datetime
@@ -28,7 +29,7 @@ UNITS = {
 
 
 def is_time(source: Source, key: pl.Expr) -> bool:
-    return isinstance(source.keyed.select(key).collect_schema().dtypes()[0], TIME)
+    return isinstance(dtype_of(key, source.keyed), TIME)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,14 @@ import polars as pl
 
 from polars_eval.errors import EvalError, as_code
 from polars_eval.inputs import arguments
-from polars_eval.inputs.dtypes import common_dtype, is_number, is_text, result_dtype
+from polars_eval.inputs.dtypes import (
+    FLOATS,
+    TIME_UNITS,
+    common_dtype,
+    is_number,
+    is_text,
+    result_dtype,
+)
 from polars_eval.kernel.arrays import Array, effective_size
 from polars_eval.kernel.threads import in_threads
 from polars_eval.metrics.evaluation import WEIGHTED_ROUNDING
@@ -95,15 +102,15 @@ def bins_for(
 def _shared_dtype(dtypes: Sequence[pl.DataType]) -> pl.DataType:
     """The coarser of two float types or time units, since finer digits would look like drift."""
     if all(map(is_number, dtypes)) and set(dtypes) != {pl.Boolean()}:
-        if floats := [dtype for dtype in (pl.Float16, pl.Float32, pl.Float64) if dtype in dtypes]:
-            return floats[0]()
+        if floats := [dtype for dtype in FLOATS if dtype in dtypes]:
+            return floats[0]
         dtype = result_dtype(dtypes)
         assert dtype is not None
         return (
             dtype if dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128) else pl.Float64()
         )
     if isinstance(dtypes[0], pl.Datetime | pl.Duration):
-        return min(dtypes, key=lambda own: ("ms", "us", "ns").index(getattr(own, "time_unit", "")))
+        return min(dtypes, key=lambda own: TIME_UNITS.index(getattr(own, "time_unit", "")))
     return pl.String() if is_text(dtypes[0]) else dtypes[0]
 
 

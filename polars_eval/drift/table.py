@@ -20,6 +20,7 @@ from polars_eval.inputs.segments import (
     By,
     Each,
     Keys,
+    keys_at,
     named_keys,
     resolve_keys,
     staged_key,
@@ -32,9 +33,9 @@ from polars_eval.kinds.kind import check_weights
 from polars_eval.questions.question import frame, stacked
 from polars_eval.reduction import cells
 from polars_eval.reduction.reducer import in_batches
-from polars_eval.sources.deferring import node
+from polars_eval.sources.deferring import lazy_node
 from polars_eval.sources.frames import AnyFrame
-from polars_eval.sources.pairing import Pairing, Pairs, in_the_reference
+from polars_eval.sources.pairing import EMPTY_REFERENCE, Pairing, Pairs, in_the_reference
 from polars_eval.state.columns import CLUSTER, ROW_WEIGHT
 
 SCHEMA = pl.Schema(
@@ -117,7 +118,7 @@ class Drift:
         self.settings = Settings("drift", {r: arguments.describe(e) for r, e in roles.items()})
         now, before = _Side(current), _Side(reference)
         self.pairing = pairing = Pairing.of(now, before, by, time, overall)
-        self.schema = with_keys(pairing.blank, SCHEMA.to_frame()).schema
+        self.schema = with_keys(pairing.empty_keys, SCHEMA.to_frame()).schema
         self.keys = pairing.keys.current | pairing.time
         inputs = (n for e in [*pairing.time.values(), *roles.values()] for n in e.meta.root_names())
         tested = now.columns(columns, {*self.keys, *inputs})
@@ -129,7 +130,7 @@ class Drift:
     def answer(self) -> AnyFrame:
         if isinstance(self.current, pl.DataFrame):
             return self._result()
-        return node("drift", self.current, self.schema, self._result)
+        return lazy_node("drift", self.current, self.schema, self._result)
 
     def _result(self) -> pl.DataFrame:
         with np.errstate(all="ignore"):  # Undefined values are NaN until they become null.
@@ -148,7 +149,7 @@ class Drift:
             reference = counting.checked(reference, self.settings)
         weight = reference[ROW_WEIGHT].to_numpy() if self.settings.weighted else None
         if not reference.height:
-            raise EvalError("The reference has no rows. Check its filter, and its path.")
+            raise EvalError(EMPTY_REFERENCE)
         if weight is not None and not (weight > 0).any():
             raise EvalError("The reference has no rows that weigh more than 0. Check weight=.")
         schema = self.current.collect_schema()
@@ -178,7 +179,7 @@ class Drift:
         pair, column = np.divmod(np.arange(pairs.size * len(tables)), len(tables))
         table = pl.concat(tables)[column * pairs.size + pair]
         table.insert_column(0, pl.Series("column", self.names).gather(column))
-        return pairs.keys[pair] if pairs.keys.width else pairs.keys, table
+        return keys_at(pairs.keys, pair), table
 
     def _tests(
         self,

@@ -14,7 +14,7 @@ from polars_eval.inference.paired import combined_errors
 from polars_eval.inference.ranks import RankModel
 from polars_eval.inference.unpaired import Groups, half_a_row, pearson_and_deviance
 from polars_eval.kernel.arrays import Array, effective_size, ratio
-from polars_eval.metrics.metric import Metric, NoInterval, OfRanks
+from polars_eval.metrics.metric import Metric, OfRanks
 from polars_eval.state.base import State
 from polars_eval.state.binary import BinaryState
 from polars_eval.state.columns import SQUARED_WEIGHT
@@ -54,7 +54,7 @@ class Reading:
     ) -> Reading:
         """`drawn` is the bootstrap's interval, if the metric is resampled."""
         value, form = metric.estimate(state).astype(np.float64), metric.form
-        found = None if form is None or isinstance(form, NoInterval) else estimate(metric, state)
+        found = estimate(metric, state) if metric.has_closed_form else None
         low, high = confidence.bounds(metric, state, drawn, found)
         if found is None:
             ends = value + (np.stack([low, high]) - value) * Z95 / confidence.z
@@ -70,7 +70,7 @@ class Reading:
             groups = groups.per_weight(state.total)
             bounded = metric.needs.only_counts and not metric.parts
         variance = np.full(state.size, np.nan)
-        if isinstance(form, OfRanks) and form.slopes is None and isinstance(state, BinaryState):
+        if isinstance(form, OfRanks) and form.is_auc and isinstance(state, BinaryState):
             variance = RankModel(form, state).delong_variance()
         error = metric.error(state) if metric.error and state.is_binned else np.zeros(state.size)
         rows = metric.basis(state)

@@ -14,7 +14,7 @@ from polars_eval.inference.influence import Records
 from polars_eval.inference.intervals import Confidence, estimate
 from polars_eval.inference.paired import Test
 from polars_eval.kernel.arrays import Array
-from polars_eval.metrics.metric import Metric, NoInterval
+from polars_eval.metrics.metric import Metric
 from polars_eval.state.base import State
 
 Pair = tuple[int, int]
@@ -62,7 +62,7 @@ class Contest:
     @cached_property
     def estimates(self) -> list[Estimate] | None:
         """Each model's estimate, or None for a metric with no closed form."""
-        if self.metric.form is None or isinstance(self.metric.form, NoInterval):
+        if not self.metric.has_closed_form:
             return None
         return [estimate(self.metric, state) for state in self.states]
 

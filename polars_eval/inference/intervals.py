@@ -42,7 +42,6 @@ from polars_eval.metrics.metric import (
     Mean,
     Median,
     Metric,
-    NoInterval,
     OfClasses,
     OfCounts,
     OfRanks,
@@ -91,13 +90,11 @@ class Confidence:
         return critical(self.level)
 
     def resamples(self, metric: Metric[Any]) -> bool:
-        return not isinstance(metric.form, NoInterval) and (
-            self.resamples_all or metric.form is None
-        )
+        return metric.has_interval and (self.resamples_all or metric.form is None)
 
     def needs(self, metrics: Sequence[Metric[Any]], influences: bool = False) -> Needs:
         """What the metrics' intervals need. With `influences`, also each row's influence."""
-        tested = [metric for metric in metrics if not isinstance(metric.form, NoInterval)]
+        tested = [metric for metric in metrics if metric.has_interval]
         needs = Needs.union(self._needs(metric, influences or self.clustered) for metric in tested)
         if self.clustered and tested:
             needs |= Needs(rows=True, clusters=True, cluster=bootstrap.cluster_of(self.options))
@@ -156,7 +153,7 @@ class Confidence:
         A caller that already has the metric's `estimate` passes it as `found`.
         """
         value = metric.estimate(state).astype(np.float64)
-        if isinstance(metric.form, NoInterval):
+        if not metric.has_interval:
             return np.full((2, state.size), np.nan)
         if metric.form is None:
             assert drawn is not None

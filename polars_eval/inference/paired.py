@@ -61,7 +61,7 @@ def needs_for(metric: Metric[Any], confidence: Confidence, models: int = 2) -> N
         return needs | confidence.needs([metric], influences=guarded) | Needs(changes=(loss,))
     if metric.needs.only_counts and streams and not confidence.clustered:
         return needs | confidence.needs([metric]) | Needs(paired_cells=True)
-    if isinstance(metric.form, OfRanks) and metric.form.slopes is None and not confidence.clustered:
+    if isinstance(metric.form, OfRanks) and metric.form.is_auc and not confidence.clustered:
         # DeLong's test takes the rows' own placements, and not the sums of their squares.
         own = confidence.needs([metric], influences=True)
         return needs | replace(own, statistics=MEDIAN_CUT * confidence.weighted)
@@ -89,7 +89,7 @@ def test(old: Estimate, new: Estimate, apart: int, alike: Array, z: float) -> Te
     plain_rows = old.records.clusters is None and not old.state.settings.weighted
     if plain_rows and isinstance(form, Share) and form.paired:
         found = _mcnemar(difference, _variance(old, new, apart, difference)[0], size, z)
-    elif old.records.clusters is None and isinstance(form, OfRanks) and form.slopes is None:
+    elif old.records.clusters is None and isinstance(form, OfRanks) and form.is_auc:
         found = _delong(old, new, difference, size, z)
     else:
         found = _from_influences(old, new, apart, difference, size, z)

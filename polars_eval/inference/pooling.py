@@ -103,7 +103,7 @@ class Parts:
         each = pools_of(parts.groups, whole.groups, parts.bounded)
         shown, error = np.nan_to_num([parts.values.value, parts.values.error])
         each = each._replace(shown=each.weight * shown, error=each.weight * error)
-        is_auc = isinstance(metric.form, OfRanks) and metric.form.slopes is None
+        is_auc = isinstance(metric.form, OfRanks) and metric.form.is_auc
         bias = abs(ratio(each.value.sum(), each.weight.sum()) - whole.groups.value[0])
         unbiased = is_auc or isinstance(metric.form, Share | Mean)
         efficiency = float(np.fmin(ratio(whole.values.size, each.rows.sum())[0], 1))

@@ -15,7 +15,7 @@ from polars_eval.inference.intervals import Confidence, around, estimate
 from polars_eval.kernel.arrays import Array, fold_runs, sum_by
 from polars_eval.kernel.threads import interruptible
 from polars_eval.metrics.counts import PRECISION, RECALL, SELECTION_RATE
-from polars_eval.metrics.metric import Metric, NoInterval, linked
+from polars_eval.metrics.metric import Metric, linked
 from polars_eval.state.binary import BinaryState
 from polars_eval.state.columns import kept_score
 from polars_eval.state.counts import Counts
@@ -55,13 +55,13 @@ def add_intervals(
     def critical_values(metric: Metric[Any]) -> Array:
         """One for each segment. A formula over two sets of rows takes the largest of its parts'."""
         if len({part.label_free for part in metric.named}) > 1:
-            parts = (part for part in metric.parts if not isinstance(part.form, NoInterval))
+            parts = (part for part in metric.parts if part.has_interval)
             return np.max(list(map(critical_values, parts)), axis=0)  # type: ignore[no-any-return]
         return widened(confidence.z, estimate(metric, halfway(metric.label_free)).design)
 
     @cache
     def ends(metric: Metric[Any]) -> Array:
-        if metric.form is None or isinstance(metric.form, NoInterval):
+        if not metric.has_closed_form:
             return np.full((2, len(sweep.segment)), np.nan)
         reach = np.array(confidence.z)
         if confidence.clustered:

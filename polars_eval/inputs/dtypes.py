@@ -8,8 +8,8 @@ import polars as pl
 
 from polars_eval.errors import EvalError, listing
 
-_FLOATS = (pl.Float16(), pl.Float32(), pl.Float64())
-_TIME_UNITS = ("ms", "us", "ns")
+FLOATS = (pl.Float16(), pl.Float32(), pl.Float64())
+TIME_UNITS = ("ms", "us", "ns")
 
 
 def is_text(dtype: pl.DataType) -> bool:
@@ -42,7 +42,7 @@ def common_dtype(dtypes: Sequence[pl.DataType]) -> pl.DataType | None:
     times = [dtype for dtype in typed if isinstance(dtype, pl.Datetime | pl.Duration)]
     kinds = {(type(dtype), getattr(dtype, "time_zone", None) is None) for dtype in times}
     if len(times) == len(typed) and len(kinds) == 1:
-        return max(times, key=lambda dtype: _TIME_UNITS.index(dtype.time_unit))
+        return max(times, key=lambda dtype: TIME_UNITS.index(dtype.time_unit))
     return None
 
 
@@ -55,7 +55,7 @@ def comparable(columns: Sequence[pl.Series]) -> list[pl.Series]:
     dtypes = [column.dtype for column in columns]
     common = common_dtype(dtypes)
     assert common is not None
-    narrowest = next((dtype for dtype in _FLOATS if dtype in dtypes), common)
+    narrowest = next((dtype for dtype in FLOATS if dtype in dtypes), common)
 
     def converted(column: pl.Series) -> pl.Series:
         if column.dtype == pl.Boolean:  # Polars has no cast from Boolean to Decimal

@@ -3,8 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 import polars as pl
+
+
+def dtype_of(
+    expr: pl.Expr, data: pl.DataFrame | pl.LazyFrame | Mapping[str, pl.DataType]
+) -> pl.DataType:
+    """The type of the expression on a frame, or on any frame with this schema."""
+    frame = pl.LazyFrame(schema=data) if isinstance(data, Mapping) else data.lazy()
+    return frame.select(expr).collect_schema().dtypes()[0]
 
 
 def is_constant(expr: pl.Expr) -> bool:

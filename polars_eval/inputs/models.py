@@ -10,9 +10,10 @@ import polars as pl
 from polars_eval.errors import EvalError, listing
 from polars_eval.inputs import arguments
 from polars_eval.inputs.arguments import Column
+from polars_eval.inputs.expressions import dtype_of
 from polars_eval.inputs.quantiles import Quantiles
 from polars_eval.inputs.scores import as_columns
-from polars_eval.inputs.segments import By, with_keys
+from polars_eval.inputs.segments import By, segment_count, with_keys
 from polars_eval.inputs.spec import ClassScores, Settings, Spec
 from polars_eval.inputs.thresholds import Threshold
 
@@ -150,7 +151,7 @@ def _holds_models(mapping: Mapping[Any, Any], data: Data) -> bool:
         column, schema = arguments.column("scores", value), data.collect_schema()
         if not set(column.meta.root_names()) <= set(schema):
             return False
-        return pl.LazyFrame(schema=schema).select(column).collect_schema().dtypes()[0].is_nested()
+        return dtype_of(column, schema).is_nested()
 
     return bool(mapping) and all(map(is_set, mapping.values()))
 
@@ -196,7 +197,7 @@ def names_of(models: Sequence[Settings]) -> list[str]:
 def with_model(names: Sequence[str], index: int, table: pl.DataFrame) -> pl.DataFrame:
     """One model's table, with the key `model` in front. A table with no column has one row."""
     name = pl.Series(MODEL, [names[index]], pl.Enum(names))
-    return with_keys(name.new_from_index(0, table.height if table.width else 1).to_frame(), table)
+    return with_keys(name.new_from_index(0, segment_count(table)).to_frame(), table)
 
 
 def without_model(by: By, models: Sequence[Settings], schema: pl.Schema) -> By:

@@ -11,6 +11,7 @@ import polars as pl
 
 from polars_eval.errors import EvalError, listing
 from polars_eval.inputs import arguments
+from polars_eval.inputs.expressions import dtype_of
 from polars_eval.inputs.labels import Label, number_in
 
 
@@ -78,7 +79,7 @@ def as_columns(given: Any, data: pl.DataFrame | pl.LazyFrame) -> Any:
     given = arguments.expand(given, data)
     if isinstance(given, str | pl.Expr):
         packed = arguments.column("scores", given)
-        dtype = data.lazy().select(packed).collect_schema().dtypes()[0]
+        dtype = dtype_of(packed, data)
         if isinstance(dtype, pl.Struct) and not is_spark_vector(dtype):
             return [packed.struct.field(field.name) for field in dtype.fields]
     return given

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import polars as pl
+from numpy.typing import NDArray
 
 from polars_eval.errors import EvalError, as_code, listing
 from polars_eval.inputs.arguments import Column, as_list
@@ -76,7 +77,7 @@ class Slicings:
 
     def labelled(self, own: pl.DataFrame, dtypes: pl.Schema, is_overall: bool) -> pl.DataFrame:
         """The key columns of a result, for the segments of one slicing. `own` has their keys."""
-        height = own.height if own.width else 1
+        height = segment_count(own)
         keys = own
         if own.columns != list(self.keys):
             nulls = null_keys(pl.DataFrame(schema=dtypes), height)
@@ -140,6 +141,16 @@ def named_keys(segments: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
 def null_keys(keys: pl.DataFrame, height: int) -> pl.DataFrame:
     """`height` rows of null keys. `DataFrame.clear` fails on a name that looks like a pattern."""
     return pl.DataFrame({key.name: key.alias("key").clear(height) for key in keys})
+
+
+def segment_count(keys: pl.DataFrame) -> int:
+    """The rows of a table of keys. One with no column stands for a single segment."""
+    return keys.height if keys.width else 1
+
+
+def keys_at(keys: pl.DataFrame, segments: NDArray[Any]) -> pl.DataFrame:
+    """The keys of these segments. A table with no column has no rows to pick from."""
+    return keys[segments] if keys.width else keys
 
 
 def with_keys(keys: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:

@@ -12,6 +12,7 @@ from polars_eval.errors import EvalError, listing, require_choice
 from polars_eval.inputs import arguments, labels
 from polars_eval.inputs.arguments import Column
 from polars_eval.inputs.classes import Classes, locate
+from polars_eval.inputs.expressions import dtype_of
 from polars_eval.inputs.labels import Label
 from polars_eval.inputs.scores import as_columns, match_names
 from polars_eval.inputs.spec import (
@@ -92,7 +93,7 @@ def _challenger(spec: Spec, model: ClassScores, data: pl.DataFrame | pl.LazyFram
     """One flat column stands in for `predicted`, and anything else for `scores`."""
     if isinstance(model, str | pl.Expr):
         column = arguments.column("challenger", model)
-        if not data.lazy().select(column).collect_schema().dtypes()[0].is_nested():
+        if not dtype_of(column, data).is_nested():
             return new_prediction(_without_scores(spec), model)
     rival = _with_scores(spec, as_columns(model, data)).with_columns(predicted=None)
     own, order = rival.settings.score_classes or [], spec.settings.score_classes or []

@@ -219,7 +219,7 @@ def row_count(name: str, attribute: str) -> Metric[Any]:
 
 
 def is_row_count(metric: Metric[Any]) -> bool:
-    return isinstance(metric.form, NoInterval) and metric.needs == Needs() and not metric.parts
+    return not metric.has_interval and metric.needs == Needs() and not metric.parts
 
 
 ROW_COUNTS = {name: row_count(name, name) for name in ("n", "n_missing")}

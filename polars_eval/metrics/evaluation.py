@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from polars_eval.errors import EvalError
+from polars_eval.inputs.expressions import dtype_of
 from polars_eval.inputs.spec import Settings
 from polars_eval.metrics.metric import Metric
 
@@ -40,10 +41,6 @@ _BY_OPERAND_COUNT: dict[int, list[Operation]] = {
     ],
     3: [lambda condition, then, otherwise: pl.when(condition).then(then).otherwise(otherwise)],
 }
-
-
-def dtype_of(expr: pl.Expr, schema: Schema) -> pl.DataType:
-    return pl.LazyFrame(schema=schema).select(expr).collect_schema().dtypes()[0]
 
 
 def parse(expr: pl.Expr) -> tuple[Operation | None, Sequence[pl.Expr]]:

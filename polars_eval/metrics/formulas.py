@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError
+from polars_eval.inputs.expressions import dtype_of
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array, as_series
-from polars_eval.metrics.evaluation import Evaluator, dtype_of
+from polars_eval.metrics.evaluation import Evaluator
 from polars_eval.metrics.metric import ANY, Form, Metric, NoInterval, OfClasses, OfCounts, Share
 from polars_eval.state.needs import Needs
 
@@ -50,7 +51,7 @@ def as_metric(
     def as_array(state: Any) -> Array:
         return formula(state, in_floats=True).cast(pl.Float64).to_numpy().reshape(state.total.shape)
 
-    no_interval = any(isinstance(p.form, NoInterval) and p.needs != Needs() for p in parts)
+    no_interval = any(not p.has_interval and p.needs != Needs() for p in parts)
     numeric = dtype_of(expr, {part.name: pl.Float64() for part in parts}).is_numeric()
     is_total = numeric and not _grows_as(expr, parts, power=0)
     return Metric(
@@ -87,7 +88,7 @@ def _grows_as(expr: pl.Expr, parts: Sequence[Metric[Any]], power: int) -> bool:
 
 def _form_of(parts: Sequence[Metric[Any]]) -> Form:
     """A formula over metrics of the same counts is one more function of those counts."""
-    forms = [part.form for part in parts if not isinstance(part.form, NoInterval)]
+    forms = [part.form for part in parts if part.has_interval]
     if not forms or not all(part.needs.only_cells for part in parts):
         return None
     if all(isinstance(f, OfCounts) or (isinstance(f, Share) and f.binary) for f in forms):

@@ -130,6 +130,10 @@ class OfRanks:
     bias: Literal["maximum", "small classes"] | None = None
     """Why noise pushes it up, if it does."""
 
+    @property
+    def is_auc(self) -> bool:
+        return self.slopes is None
+
 
 @dataclass(frozen=True)
 class AtBudget:
@@ -241,6 +245,16 @@ class Metric(Generic[Read]):
     def named(self) -> tuple[Metric[Any], ...]:
         """The catalogue's metrics behind this one: a formula's parts, or else itself."""
         return self.parts or (self,)
+
+    @property
+    def has_interval(self) -> bool:
+        """Whether it gets intervals and tests, from its form or else from a bootstrap."""
+        return not isinstance(self.form, NoInterval)
+
+    @property
+    def has_closed_form(self) -> bool:
+        """Whether its form gives its interval, with no bootstrap."""
+        return self.form is not None and self.has_interval
 
     def basis(self, state: Basis) -> Basis:
         """The state of the rows that it rests on, from which its uncertainty follows."""

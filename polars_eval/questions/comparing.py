@@ -17,7 +17,7 @@ from polars_eval.inputs.segments import with_keys
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array, as_series
 from polars_eval.kinds import KINDS
-from polars_eval.metrics.metric import Metric, NoInterval
+from polars_eval.metrics.metric import Metric
 from polars_eval.questions import request
 from polars_eval.questions.question import Answer, SegmentQuestion, frame
 from polars_eval.questions.request import Asked
@@ -84,6 +84,6 @@ class Comparison(SegmentQuestion):
 
 def _sign(metric: Metric[Any]) -> int:
     """Which way is better. It is 0, and the verdict null, with no direction or with no test."""
-    if metric.direction is None or isinstance(metric.form, NoInterval):
+    if metric.direction is None or not metric.has_interval:
         return 0
     return 1 if metric.direction == "higher" else -1

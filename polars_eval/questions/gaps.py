@@ -18,7 +18,7 @@ from polars_eval.inputs import arguments
 from polars_eval.inputs.segments import segment_text
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array, ratio
-from polars_eval.metrics.metric import Metric, NoInterval
+from polars_eval.metrics.metric import Metric
 from polars_eval.questions import request
 from polars_eval.questions.question import Question, Slice
 from polars_eval.questions.request import Asked
@@ -67,7 +67,7 @@ class Gaps(Question):
     def _all_equal(self, metric: Metric[Any], state: State, used: Array) -> float:
         """A segment of one cluster is left out, as nothing shows how its clusters vary."""
         used = used[Records.of(metric.basis(state), False).cluster_count[used] > 1]
-        if isinstance(metric.form, NoInterval) or len(used) < 2:
+        if not metric.has_interval or len(used) < 2:
             return np.nan
         if metric.form is not None:
             found = estimate(metric, state)

@@ -68,14 +68,13 @@ class Gate(SegmentQuestion):
         roots = (
             name for own in given if isinstance(own, pl.Expr) for name in own.meta.root_names()
         )
-        self.of_changes = [
+        self.change_names = [
             name for name in dict.fromkeys(roots) if name not in keys and name.endswith(_OF_CHANGES)
         ]
         """The names, such as `recall_change`, whose values must be passed to `set_changes`."""
         self._changes = pl.DataFrame()
-        types = {name: pl.String() for name in self.of_changes if name.endswith("_verdict")} | {
-            **keys
-        }
+        verdicts = [name for name in self.change_names if name.endswith("_verdict")]
+        types = {**dict.fromkeys(verdicts, pl.String()), **keys}
         self.conditions = [part for own in given for part in _split(own, types)]
         if not self.conditions:
             raise EvalError('check needs a condition, as in check(pl.col("recall") >= 0.8).')
@@ -105,15 +104,15 @@ class Gate(SegmentQuestion):
     @property
     def changed(self) -> list[str]:
         """The metrics whose change a condition names."""
-        return list(dict.fromkeys(map(_metric_of, self.of_changes)))
+        return list(dict.fromkeys(map(_metric_of, self.change_names)))
 
-    def compare(self, keys: pl.DataFrame, changes: pl.DataFrame) -> None:
+    def set_changes(self, keys: pl.DataFrame, changes: pl.DataFrame) -> None:
         """Take the result of `changes` for the metrics in `changed`, as its keys and the rest."""
         columns = {
             name: changes.filter(metric=_metric_of(name))[
                 "difference" if name.endswith("_change") else "verdict"
             ]
-            for name in self.of_changes
+            for name in self.change_names
         }
         self._changes = with_keys(keys.gather_every(len(self.changed)), pl.DataFrame(columns))
 
@@ -151,7 +150,7 @@ class Gate(SegmentQuestion):
 
     def conclude(self, keys: pl.DataFrame, table: pl.DataFrame, is_overall: Array) -> pl.DataFrame:
         values, facts = table[:, :-1], table[:, -1].struct.unnest()
-        values = values.hstack(self._changes_of(keys)) if self.of_changes else values
+        values = values.hstack(self._changes_of(keys)) if self.change_names else values
         if absent := [name for named in self.named for name in named if name not in values]:
             raise EvalError(f"check has no {absent[0]!r} here. Name any of {values.columns}.")
         table = with_keys(keys, values)
@@ -213,10 +212,10 @@ class ClassGate(Gate):
     judged = "classes"
 
     def _columns(self, settings: Settings, names: list[str], ci: CI | None) -> MetricColumns:
-        if self.of_changes:
+        if self.change_names:
             raise EvalError(
-                f"{self.of_changes[0]!r} comes from changes, which has no row for each class. Drop "
-                "per_class=True, or check one class as a binary task."
+                f"{self.change_names[0]!r} comes from changes, which has no row for each class. "
+                "Drop per_class=True, or check one class as a binary task."
             )
         return class_columns(settings, ["support", *names], ci)
 

@@ -14,11 +14,11 @@ from polars_eval.inference.contest import Contest, resampled_errors
 from polars_eval.inference.intervals import CI, Confidence
 from polars_eval.inference.multiplicity import against_the_leader
 from polars_eval.inputs.models import MODEL, names_of
-from polars_eval.inputs.segments import with_keys
+from polars_eval.inputs.segments import keys_at, with_keys
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array, as_series
 from polars_eval.kernel.threads import interruptible
-from polars_eval.metrics.metric import Metric, NoInterval
+from polars_eval.metrics.metric import Metric
 from polars_eval.questions import request
 from polars_eval.questions.question import Question, Slice, frame, stacked
 from polars_eval.state.base import State
@@ -56,7 +56,7 @@ class Leaderboard(Question):
                 "leaderboard ranks several models, and this task has one. Give its score= or "
                 'predicted= a list, a selector or a mapping, as in score=["old", "new"].'
             )
-        self.metric, self.confidence = _metric(models[0], asked), Confidence.of(ci, models[0])
+        self.metric, self.confidence = _ranked_by(models[0], asked), Confidence.of(ci, models[0])
         needs = self.metric.needs | paired.needs_for(self.metric, self.confidence, len(models))
         needs |= self.confidence.needs([self.metric])
         super().__init__("leaderboard", needs, [self.metric])
@@ -81,7 +81,7 @@ class Leaderboard(Question):
             ]
         )
         keys = stacked([each.keys for each in slices])
-        return with_keys(keys[at[1]] if keys.width else keys, table)
+        return with_keys(keys_at(keys, at[1]), table)
 
     def standings(self, states: Sequence[State]) -> Standings:
         metric, confidence = self.metric, self.confidence
@@ -123,7 +123,7 @@ class Leaderboard(Question):
 
     def _verdicts(self, found: Standings, adjusted: Array, at: tuple[Array, Array]) -> pl.Series:
         worse = (adjusted < 1 - self.confidence.level) & (found.behind > 0)
-        judged = ~np.isnan(found.value) & (not isinstance(self.metric.form, NoInterval))
+        judged = ~np.isnan(found.value) & self.metric.has_interval
         alone = (judged & ~worse).sum(axis=0) == 1
         code = np.select([~judged, worse, np.broadcast_to(alone, worse.shape)], [0, 1, 2], 3)
         return pl.Series("verdict", [None, "worse", "best", "contender"]).gather(code[at])
@@ -141,7 +141,7 @@ def adjusted_p_values(found: Standings, is_overall: Array) -> Array:
     return np.asarray(np.minimum(adjusted, 1))
 
 
-def _metric(settings: Settings, asked: str | None) -> Metric[Any]:
+def _ranked_by(settings: Settings, asked: str | None) -> Metric[Any]:
     ranking = {m.name: m for m in request.resolve(settings, ()) if m.direction is not None}
     usual = next(name for name in (*USUAL, *ranking) if name in ranking)
     metrics = request.resolve(settings, [usual if asked is None else asked])

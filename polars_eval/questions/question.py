@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.inputs.models import names_of, with_model
-from polars_eval.inputs.segments import with_keys
+from polars_eval.inputs.segments import keys_at, with_keys
 from polars_eval.kernel.arrays import Array, as_series
 from polars_eval.metrics.metric import Metric
 from polars_eval.state.base import State
@@ -83,7 +83,7 @@ class SegmentQuestion(Question):
         keys, tables, overall = [], [], []
         for own, states, is_overall in slices:
             segment, table = self.answer(*states)
-            keys.append(own if segment is None or not own.width else own[segment])
+            keys.append(own if segment is None else keys_at(own, segment))
             tables.append(table)
             overall.append(np.full(table.height, is_overall))
         return self.conclude(stacked(keys), stacked(tables), np.concatenate(overall))

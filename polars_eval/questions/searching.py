@@ -19,7 +19,7 @@ from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array
 from polars_eval.kernel.threads import interruptible
 from polars_eval.kinds import KINDS
-from polars_eval.metrics.metric import Metric, NoInterval, OfRanks
+from polars_eval.metrics.metric import Metric, OfRanks
 from polars_eval.questions import request
 from polars_eval.questions.question import Question, Slice, frame
 from polars_eval.reduction import cells
@@ -44,8 +44,8 @@ class WeakSegment(NamedTuple):
 def _fits(metric: Metric[Any]) -> bool:
     """Whether a segment's and its rest's values follow from sums that can be rolled up."""
     form = metric.form
-    is_auc = isinstance(form, OfRanks) and form.slopes is None
-    of_sums = not metric.needs.ranking and form is not None and not isinstance(form, NoInterval)
+    is_auc = isinstance(form, OfRanks) and form.is_auc
+    of_sums = not metric.needs.ranking and metric.has_closed_form
     return metric.direction is not None and (is_auc or of_sums)
 
 

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 import polars as pl
 
+from polars_eval.inputs.segments import segment_count
 from polars_eval.kernel.arrays import Array
 from polars_eval.kernel.spill import Kept, mapped
 from polars_eval.reduction import cells
@@ -37,7 +38,7 @@ class Reduced:
 
     @property
     def size(self) -> int:
-        return self.segments.height if self.segments.width else 1
+        return segment_count(self.segments)
 
     @property
     def cells(self) -> pl.DataFrame:

@@ -12,7 +12,7 @@ from polars_eval.errors import EvalError, listing
 from polars_eval.inference.intervals import CI, Confidence
 from polars_eval.inputs.arguments import Column, as_list, flatten, require_size
 from polars_eval.inputs.models import names_of, with_model
-from polars_eval.inputs.segments import By, Each, Keys, reusable, with_keys
+from polars_eval.inputs.segments import By, Each, Keys, keys_at, reusable, with_keys
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.spill import closing_files
 from polars_eval.kinds import KINDS
@@ -21,13 +21,19 @@ from polars_eval.questions.changes import Measured
 from polars_eval.questions.metrics import Metrics
 from polars_eval.questions.question import Question, stacked
 from polars_eval.questions.request import Asked
-from polars_eval.sources.holding import Holding, replaced
-from polars_eval.sources.pairing import Pairing, Pairs, SharedKeys, in_the_reference
+from polars_eval.sources.holding import Holding, with_mix_held
+from polars_eval.sources.pairing import (
+    EMPTY_REFERENCE,
+    Pairing,
+    Pairs,
+    SharedKeys,
+    in_the_reference,
+)
 from polars_eval.sources.sides import Side
 from polars_eval.sources.source import Snapshot, Source
 from polars_eval.state.columns import ROWS
 
-UNLABELLED = ["selection_rate", "mean_score"]
+LABEL_FREE_DEFAULTS = ["selection_rate", "mean_score"]
 """These join a task's default metrics, as they are known before the labels arrive."""
 
 
@@ -102,7 +108,7 @@ class Changes:
             return True
 
         usual = KINDS[self.current.settings.kind].defaults(self.current.settings)
-        return [*filter(answerable, [*usual, *UNLABELLED])] or [*usual]
+        return [*filter(answerable, [*usual, *LABEL_FREE_DEFAULTS])] or [*usual]
 
     def _held(self, holding: By) -> SharedKeys:
         """The keys of `holding=`. They get names of their own, as one may also be in `by=`."""
@@ -116,7 +122,7 @@ class Changes:
 
     @property
     def schema(self) -> pl.Schema:
-        keys, names = self.pairing.blank, names_of(self.current.models)
+        keys, names = self.pairing.empty_keys, names_of(self.current.models)
         keys = with_model(names, 0, keys)[:0] if names else keys
         return with_keys(keys, changes.schema(bool(self.held.current)).to_frame()).schema
 
@@ -131,7 +137,7 @@ class Changes:
             before = self._read(self.reference, self.pairing.keys.reference, self.held.reference, 1)
             states = before.slice(self.pairing.sets[0][0]).states
         if not states[0].sum(ROWS).any():
-            raise EvalError("The reference has no rows. Check its filter, and its path.")
+            raise EvalError(EMPTY_REFERENCE)
         return before
 
     def _read(
@@ -158,7 +164,7 @@ class Changes:
             for model, counterpart in enumerate(self._counterparts):
                 old = Side(before, counterpart, self.questions[1])
                 new = Side(after, model, self.questions[0], list(self.pairing.time))
-                new.state(names).require_same_labels(old.state(names))
+                new.state(names).require_comparable(old.state(names))
                 pairs = self.pairing.pairs(
                     old.slice(names).keys, new.slice(names).keys, names, is_overall
                 )
@@ -169,7 +175,7 @@ class Changes:
                     by_metric = pl.concat(self._rows(old, new, names, pairs))
                 own = with_model(models, model, pairs.keys) if models else pairs.keys
                 table = by_metric[metric * pairs.size + pair]
-                yield Part(names, model, own[pair] if own.width else own, table)
+                yield Part(names, model, keys_at(own, pair), table)
 
     def _rows(self, old: Side, new: Side, names: list[str], pairs: Pairs) -> Iterator[pl.DataFrame]:
         """Each metric's rows, for one model under one list of keys."""
@@ -188,7 +194,7 @@ class Changes:
                 raw = sides[1].reading.values.value - sides[0].reading.values.value
                 # Where one side has no value, there is no mix to hold, so the other is unchanged.
                 sides = [
-                    replaced(side, own, index, np.isnan(raw))
+                    with_mix_held(side, own, index, np.isnan(raw))
                     for side, own in zip(sides, versions[metric.label_free], strict=True)
                 ]
             yield changes.rows(metric, sides[0], sides[1], raw, self.level)
@@ -205,7 +211,7 @@ def _require_computed_alike(current: dict[str, str], reference: dict[str, str]) 
 
 
 def _counterparts(current: Sequence[Settings], reference: Sequence[Settings]) -> list[int]:
-    """Each model's place in the reference: that of its name, or of the one unnamed model."""
+    """For each model, the index of the reference's model of that name, or of its only one."""
     own, theirs = names_of(current), names_of(reference)
     if not theirs:
         return [0] * len(current)

@@ -13,10 +13,10 @@ Compute = Callable[[pl.DataFrame | pl.LazyFrame], pl.DataFrame]
 def deferred(verb: str, source: pl.LazyFrame, compute: Compute) -> pl.LazyFrame:
     """A LazyFrame of `compute(source)`, whose schema is that of the result for no rows."""
     schema = compute(pl.DataFrame(schema=source.collect_schema())).schema
-    return node(verb, source, schema, partial(compute, source))
+    return lazy_node(verb, source, schema, partial(compute, source))
 
 
-def node(
+def lazy_node(
     verb: str, source: pl.LazyFrame, schema: pl.Schema, compute: Callable[[], pl.DataFrame]
 ) -> pl.LazyFrame:
     """A LazyFrame of `compute()`, which reads `source`.

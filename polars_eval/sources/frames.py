@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import polars as pl
 
+from polars_eval.inputs.expressions import dtype_of
 from polars_eval.inputs.models import without_model
 from polars_eval.inputs.segments import (
     By,
@@ -39,7 +40,7 @@ class FrameSource(Source):
 
     @property
     def label_type(self) -> pl.DataType:
-        return self.keyed.select(self.specs[0].columns["actual"]).collect_schema().dtypes()[0]
+        return dtype_of(self.specs[0].columns["actual"], self.data)
 
     def keys(self, by: By) -> Keys:
         schema = self.data.collect_schema()

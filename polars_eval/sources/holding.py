@@ -22,15 +22,23 @@ from polars_eval.sources.sides import Side
 
 
 class Version(NamedTuple):
-    """One side's metrics on some of its parts. Each of the `pairs` reads the entry in `places`."""
+    """One side's metrics once the mix is held.
+
+    The pair of segments numbered `pairs[i]` reads the entry `places[i]` of each metric.
+    """
 
     metrics: list[Measured]
     pairs: Array
     places: Array
 
 
-def replaced(plain: Measured, versions: Sequence[Version], index: int, keep: Array) -> Measured:
-    """One metric for each pair: from its version or else undefined, or as it is where `keep`."""
+def with_mix_held(
+    plain: Measured, versions: Sequence[Version], index: int, keep: Array
+) -> Measured:
+    """The metric numbered `index`, for each pair of segments, with the mix held.
+
+    A pair that no version covers is undefined. Where `keep` is true, it keeps its `plain` value.
+    """
     parts, at, start = [plain], np.full(len(keep), -1), len(keep)
     for version in versions:
         parts.append(version.metrics[index])
@@ -55,10 +63,8 @@ class Holding:
         self._label_free = label_free
         self._old, self._new, self._finest = old, new, [*names, *held.current]
         keys = old.slice(self._finest).keys, new.slice(self._finest).keys
-        pairs, (_, *strata) = (
-            pairing.pairs(*keys, names, False),
-            held.numbered(*keys, [*held.current]),
-        )
+        pairs = pairing.pairs(*keys, names, False)
+        _, *strata = held.numbered(*keys, [*held.current])
         before = self._parts(old, stratum=strata[0], segment=pairs.of_reference)
         segment = pairs.of_current // pairs.periods
         after = self._parts(new, stratum=strata[1], segment=segment, pair=pairs.of_current)

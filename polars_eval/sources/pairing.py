@@ -13,9 +13,21 @@ import polars as pl
 from polars_eval.errors import EvalError, as_code, listing
 from polars_eval.inputs.arguments import Column, require_size
 from polars_eval.inputs.dtypes import casts_exactly, result_dtype
-from polars_eval.inputs.segments import By, Each, Keys, Slicings, reusable, staged_keys, with_keys
+from polars_eval.inputs.segments import (
+    By,
+    Each,
+    Keys,
+    Slicings,
+    keys_at,
+    reusable,
+    segment_count,
+    staged_keys,
+    with_keys,
+)
 from polars_eval.kernel.arrays import Array
 from polars_eval.reduction import cells
+
+EMPTY_REFERENCE = "The reference has no rows. Check its filter, and its path."
 
 
 class Keyed(Protocol):
@@ -80,7 +92,7 @@ class SharedKeys:
     ) -> tuple[pl.DataFrame, Array, Array]:
         """The values that these keys have on either side, and the index of each side's rows."""
         if not names:
-            before, now = (np.zeros(s.height if s.width else 1, int) for s in (reference, current))
+            before, now = (np.zeros(segment_count(s), int) for s in (reference, current))
             return pl.DataFrame(), before, now
         stacked = {}
         for index, name in enumerate(names):
@@ -165,7 +177,7 @@ class Pairing:
         return [*own, ([], True)] if self.slicings.overall else own
 
     @property
-    def blank(self) -> pl.DataFrame:
+    def empty_keys(self) -> pl.DataFrame:
         """The key columns of a result, with no rows."""
         names, is_overall = self.sets[0]
         schema = self.keys.dtypes | dict(zip(self.time, self.time_dtypes, strict=True))
@@ -187,7 +199,7 @@ class Pairing:
         fix = 'Pass a coarser time=, as in pl.col("day").dt.truncate("1w").'
         require_size("The table", fix, segments=size, periods=len(periods))
         segment, in_turn = np.divmod(np.arange(size * len(periods)), len(periods))
-        columns = keys[segment].get_columns() if keys.width else []
+        columns = keys_at(keys, segment).get_columns()
         count = len(self.keys.current)
         by = {column.name: column for column in columns[:count]}  # A list would rename "".
         until_time = pl.DataFrame(by | {name: periods.gather(in_turn)})

@@ -103,7 +103,7 @@ class State:
         np.fmax.at(largest, self.column(SEGMENT), self.column(columns.largest(value.name)))
         return largest
 
-    def require_same_labels(self, reference: Self) -> None:
+    def require_comparable(self, reference: Self) -> None:
         """Raise if other labels or quantiles make a reference's metrics mean something else."""
 
     def weighed_by(self, amount: Measure) -> Self:

@@ -40,7 +40,7 @@ class BinaryState(ClassifierState, ScoreCounts):
     actual_labels: Callable[[], pl.Series]
     """Gives the distinct labels of `actual`, as the rows have them."""
 
-    def require_same_labels(self, reference: Self) -> None:
+    def require_comparable(self, reference: Self) -> None:
         own, theirs = (
             1 if s.positive is None else s.positive for s in (self.settings, reference.settings)
         )

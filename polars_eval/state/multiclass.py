@@ -59,7 +59,7 @@ class MulticlassState(ClassifierState):
     separate: bool
     """Whether each segment is the whole data, and so has only the classes that occur in it."""
 
-    def require_same_labels(self, reference: Self) -> None:
+    def require_comparable(self, reference: Self) -> None:
         """Classes that are only found in the rows may come and go, but not all at once."""
         own, theirs = sorted(self.labels), sorted(reference.labels)
         pairs = (self.settings, own, theirs), (reference.settings, theirs, own)

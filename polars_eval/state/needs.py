@@ -14,21 +14,22 @@ from polars_eval.inputs.thresholds import Grid
 from polars_eval.kernel.lists import ListStatistic
 from polars_eval.kernel.steps import Statistic
 from polars_eval.rows.base import ON_UNLABELLED, Rule
+from polars_eval.state.columns import BY_SQUARED_WEIGHT
 
-Source = TypeVar("Source", contravariant=True)
+Input = TypeVar("Input", contravariant=True)
 
 
 @dataclass(frozen=True)
-class RowValue(Generic[Source]):
+class RowValue(Generic[Input]):
     """A number for each row. Its name identifies it, also in summary files."""
 
     name: str
-    value: Callable[[Source], pl.Expr] = field(compare=False)
+    value: Callable[[Input], pl.Expr] = field(compare=False)
     """It reads the task's `Rows`, or a `LabelledScore` if it judges one score."""
 
 
 @dataclass(frozen=True)
-class Loss(RowValue[Source]):
+class Loss(RowValue[Input]):
     """A value whose weighted sum is kept. NaN on any row makes that sum undefined."""
 
     use: Literal["sum", "sum by squared weight", "keep"] = "sum"
@@ -38,26 +39,24 @@ class Loss(RowValue[Source]):
     """Whether it is summed over the unlabelled rows too."""
 
     @property
-    def squared(self) -> Loss[Source]:
+    def squared(self) -> Loss[Input]:
         return self._derived(f"{self.name}^2", lambda rows: self.value(rows).pow(2))
 
     @property
-    def cubed(self) -> Loss[Source]:
+    def cubed(self) -> Loss[Input]:
         return self._derived(f"{self.name}^3", lambda rows: self.value(rows).pow(3), optional=True)
 
     @property
-    def by_squared_weight(self) -> Loss[Source]:
-        name = f"{self.name} by squared weight"
+    def by_squared_weight(self) -> Loss[Input]:
+        name = self.name + BY_SQUARED_WEIGHT
         return self._derived(name, self.value, use="sum by squared weight", optional=True)
 
     @property
-    def kept(self) -> Loss[Source]:
+    def kept(self) -> Loss[Input]:
         """The value of every row, in place of a sum."""
         return self._derived(f"{self.name} of each row", self.value, use="keep")
 
-    def _derived(
-        self, name: str, value: Callable[[Source], pl.Expr], **options: Any
-    ) -> Loss[Source]:
+    def _derived(self, name: str, value: Callable[[Input], pl.Expr], **options: Any) -> Loss[Input]:
         return Loss(name, value, unlabelled=self.unlabelled, **options)
 
 

@@ -26,7 +26,7 @@ class RegressionState(State):
     error and `q` for its square.
     """
 
-    def require_same_labels(self, reference: Self) -> None:
+    def require_comparable(self, reference: Self) -> None:
         if any(loss.name in OF_ALL_LEVELS for loss in self.needs.losses):
             require_same_levels([self.settings, reference.settings])
 

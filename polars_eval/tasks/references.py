@@ -16,7 +16,7 @@ from polars_eval.kernel.spill import closing_files
 from polars_eval.kinds.retrieval import query_column
 from polars_eval.questions.gate import Gate
 from polars_eval.sources.changes import Changes
-from polars_eval.sources.deferring import node
+from polars_eval.sources.deferring import lazy_node
 from polars_eval.sources.frames import FrameSource
 from polars_eval.sources.source import Source
 from polars_eval.summaries import identity
@@ -28,7 +28,7 @@ Reference: TypeAlias = object
 
 
 def source_of(reference: Reference, current: Source) -> Source:
-    """The reference as a source. On a frame, that is the current task."""
+    """The reference as a source. A plain frame gets the same task as the current rows."""
     if isinstance(source := getattr(reference, "_source", None), Source):
         return source
     try:
@@ -44,7 +44,7 @@ def source_of(reference: Reference, current: Source) -> Source:
 
 
 def _spec_of(contents: Contents) -> Spec:
-    """A summary's task, which it knows well enough to repeat only if it reads plain columns."""
+    """Rebuild a summary's task. It stores column names, but not the code of expressions."""
     columns = {role: _column_of(contents, role) for role in contents.columns}
     cluster = columns.pop("cluster", None)
     return Spec(contents.settings, columns, cluster=cluster)
@@ -65,10 +65,10 @@ def _column_of(contents: Contents, role: str) -> pl.Expr:
 
 
 def answer(changes: Changes) -> pl.DataFrame | pl.LazyFrame:
-    """The result is lazy if the current rows are."""
+    """Run `changes`, or defer it if the current rows are lazy."""
     current = changes.current
     if isinstance(current, FrameSource) and isinstance(current.data, pl.LazyFrame):
-        return node("changes", current.data, changes.schema, changes.result)
+        return lazy_node("changes", current.data, changes.schema, changes.result)
     return changes.result()
 
 
@@ -79,10 +79,10 @@ def check(
     """Run a gate whose conditions name changes. The current rows are read once for both."""
     if reference is None:
         raise EvalError(
-            f"{gate.of_changes[0]!r} compares with other rows. Pass them to check as reference=."
+            f"{gate.change_names[0]!r} compares with other rows. Pass them to check as reference=."
         )
     other, level = source_of(reference, current), 0.95 if ci is None else ci
     changes = Changes(current, other, gate.changed, by, overall=overall, ci=level)
     before, after = changes.read(gate)
-    gate.compare(*changes.table(before, after))
+    gate.set_changes(*changes.table(before, after))
     return after.ask(gate, changes.pairing.slicings)
