@@ -2,7 +2,7 @@ const NOTE_CHARACTERS = 62;
 
 // On a phone, panels go under each other and legends below, so that the text keeps its size.
 function narrowed(spec) {
-  spec.config = { ...spec.config, legend: { orient: "bottom", direction: "vertical" } };
+  spec.config = { ...spec.config, legend: { orient: "bottom", symbolDirection: "vertical" } };
   if (spec.concat) spec.columns = 1;
   for (const panel of spec.concat ?? [spec]) {
     if (panel.width > 320 && panel.width !== panel.height) panel.width = 300;

@@ -27,7 +27,7 @@ from polars_eval.report.study import LEVEL, Study
 from polars_eval.sources.source import Source
 from polars_eval.writing import PathName, is_url, replacing
 
-FEW_ROWS = 1000
+FEW_ROWS, FEW_IN_A_SEGMENT = 1000, 100
 """With fewer, a page that finds nothing says that it could have missed much."""
 
 
@@ -66,7 +66,7 @@ def _rendered(study: Study, title: str | None) -> str:
         study=study,
         facts=_facts(study.source.models),
         findings=findings,
-        is_small=0 < counts["n"] < FEW_ROWS,
+        caution=_caution(study),
         counts=counts,
         unscored=study.unscored,
         level=LEVEL,
@@ -77,6 +77,18 @@ def _rendered(study: Study, title: str | None) -> str:
         anchor=anchor,
         vega=_vega(),
     )
+
+
+def _caution(study: Study) -> str:
+    """Why a lack of evidence may mean little, if the rows are few."""
+    (rows,) = study.states()[0].n
+    if rows < FEW_ROWS:
+        small = f"With only {study.unit.counted(rows)}, the tests can miss all but large problems."
+        return small if rows else ""
+    if any(np.median(study.states(names)[0].n) < FEW_IN_A_SEGMENT for names in study.slicings):
+        few = study.unit.counted(FEW_IN_A_SEGMENT)
+        return f"Many segments have under {few}, where the tests can miss all but large problems."
+    return ""
 
 
 def _facts(models: Sequence[Settings]) -> dict[str, str]:

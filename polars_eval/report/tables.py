@@ -122,8 +122,8 @@ def of_segments(study: Study, slicing: Slicing, differences: Iterable[Difference
     notes = list(segments.cut_note)
     if marks:
         notes.append(
-            "▲ and ▼ mark a value that is higher or lower than in the other segments, by more than "
-            "chance and more than slightly. Red is worse, and blue is better."
+            "▲ and ▼ mark a value that is clearly higher or lower than that of the other segments "
+            "together. Red is worse, and blue is better."
         )
     return Table([*headings, *_headings(study.metrics)], rows, notes)
 

@@ -73,6 +73,12 @@ def test_a_sound_model_says_what_was_looked_for(tmp_path):
     assert "▲" not in page.all("body")[0].all("section")[3].text
 
 
+def test_few_rows_temper_a_lack_of_evidence(tmp_path):
+    for size, words in (300, "With only 300 rows"), (2000, "Many segments have under 100 rows"):
+        page = report(binary(churn(size=size)), tmp_path, by=DAY // 7, metrics="accuracy")
+        assert words in page.by_id("cleared").text
+
+
 def test_the_examples_problems_are_named(tmp_path):
     log = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "report.py"))["churn_log"]()
     task = log.eval.binary("churn", score="p_churn", positive="yes", threshold=0.25)
