@@ -30,6 +30,9 @@ class Comparison(SegmentQuestion):
     ) -> None:
         usual = [KINDS[baseline.kind].defaults(settings) for settings in (baseline, challenger)]
         default = [name for name in usual[0] if name in usual[1] and name != "prevalence"]
+        if _lacks_decisions(baseline, challenger):
+            shared = request.resolve(baseline, [], default)
+            default = [metric.name for metric in shared if metric.needs_scores]
         # Where the models share no default, the check below says what the challenger lacks.
         metrics = request.resolve(baseline, asked, default or usual[0])
         self.confidence, needs = Confidence.of(ci, baseline), request.needs_of(metrics)
@@ -80,6 +83,16 @@ class Comparison(SegmentQuestion):
         words = pl.Series("verdict", ["unclear", "better", "worse", None])
         verdict = words.gather((gain > 0) + 2 * (gain < 0) + 3 * (sign == 0))
         return with_keys(keys, table.hstack([as_series("p_adjusted", adjusted), verdict]))
+
+
+def _lacks_decisions(baseline: Settings, challenger: Settings) -> bool:
+    """Whether logged decisions would meet a score that is cut at 0.5 only for want of a threshold.
+
+    The two cuts would differ, so even the baseline's own score could look like a worse model.
+    """
+    is_logged = baseline.kind == "binary" and baseline.has_scores and "predicted" in baseline.names
+    has_own = challenger.threshold is not None or {"predicted", "threshold"} & {*challenger.names}
+    return is_logged and not has_own
 
 
 def _sign(metric: Metric[Any]) -> int:

@@ -62,6 +62,15 @@ def test_a_challenger_is_a_score_or_a_decision_by_its_type():
         task.compare(new >= 0.3, "roc_auc")
 
 
+def test_the_logged_score_is_no_worse_than_itself():
+    task = LOG.eval.binary("y", pl.col("s") >= 0.05, score="s")
+    assert task.compare("s").select("metric", "difference").rows() == [("roc_auc", 0)]
+    for threshold in 0.05, pl.lit(0.05):
+        table = task.compare("s", threshold=threshold)
+        assert "recall" in table["metric"]
+        assert set(table["difference"]) == {0}
+
+
 def test_several_models_each_have_both():
     models = LOG.eval.binary(
         "y", {"a": "p", "b": 1 - pl.col("p")}, score={"a": "s", "b": pl.col("s") / 2}
