@@ -35,14 +35,17 @@ def alone(log, kind, model):
 
 @pytest.mark.parametrize(("kind", "name"), EVERY_CHART)
 def test_every_chart_names_every_model_from_one_scan(kind, name):
-    log = log_of_models(kind)
+    log, levels = log_of_models(kind), {}
+    if name == "quantiles":
+        own = {model: pl.col(f"{model}_p") for model in MODELS}
+        levels = {"quantiles": {model: {0.1: p * 0.7, 0.9: p * 1.4} for model, p in own.items()}}
     lazy, reads = watched(log.filter(pl.col("g") < 2))
-    chart = getattr(task_of_models(lazy, kind).plot, name)(by="g")
+    chart = getattr(task_of_models(lazy, kind, **levels).plot, name)(by="g")
     assert len(reads) == 1
     words = {word for text in texts(chart) for word in text.split(" · ")}
     assert words >= set(MODELS)
     for by in None, "g":
-        empty = getattr(task_of_models(log.clear(), kind).plot, name)(by=by)
+        empty = getattr(task_of_models(log.clear(), kind, **levels).plot, name)(by=by)
         assert empty.title.text.startswith(chart.title.text.split(" by ")[0])
 
 

@@ -15,8 +15,8 @@ from polars_eval.kinds import KINDS
 class Changing:
     """A lazy source of a kind's example rows, which has other rows on every scan."""
 
-    def __init__(self, kind):
-        self.kind, self.scans = kind, []
+    def __init__(self, kind, **arguments):
+        self.kind, self.arguments, self.scans = kind, arguments, []
 
     def example(self, scan):
         random, size = np.random.default_rng(scan), 700 + 50 * scan
@@ -35,11 +35,11 @@ class Changing:
     def task(self, frame=None):
         rows, arguments = self.example(0)
         frame = register_io_source(self.read, schema=rows.schema) if frame is None else frame
-        return getattr(frame.eval, self.kind)("y", **arguments)
+        return getattr(frame.eval, self.kind)("y", **arguments | self.arguments)
 
 
-def assert_shows_its_last_scan(kind, scans, show):
-    source = Changing(kind)
+def assert_shows_its_last_scan(kind, scans, show, **arguments):
+    source = Changing(kind, **arguments)
     shown = show(source.task())
     assert len(source.scans) == scans
     assert shown == show(source.task(source.scans[-1]))
@@ -49,8 +49,13 @@ def assert_shows_its_last_scan(kind, scans, show):
 @pytest.mark.parametrize("by", [None, "g", "h"])
 @pytest.mark.parametrize(("kind", "name"), [(k, name) for k in KINDS for name in KINDS[k].charts])
 def test_a_chart_scans_once(kind, name, by):
+    levels = (
+        {"quantiles": {0.1: pl.col("p") * 0.7, 0.9: pl.col("p") * 1.4}}
+        if name == "quantiles"
+        else {}
+    )
     assert_shows_its_last_scan(
-        kind, 1, lambda task: getattr(task.plot, name)(by).to_dict(validate=False)
+        kind, 1, lambda task: getattr(task.plot, name)(by).to_dict(validate=False), **levels
     )
 
 
