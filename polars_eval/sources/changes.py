@@ -89,6 +89,8 @@ class Changes:
             settings = source.settings
             found = Metrics(request.resolve(settings, asked), Confidence.of(self.ci, settings))
             source.require_answerable(found)
+            if found.needs.unlabelled:
+                source.require_unlabelled_rows()
             return found
 
         own = question(self.current)

@@ -25,6 +25,8 @@ from polars_eval.summaries import identity
 from polars_eval.summaries.identity import Identity
 from polars_eval.summaries.measures import require_no_ranking
 
+LOST_UNLABELLED = "lost unlabelled rows"
+"""The broken rule of a version 1 file that had such rows, and of anything merged with it."""
 COMPUTED_KEY = "computed key "
 """The start of a broken rule's name, for a key that `pick_threshold` must refuse."""
 

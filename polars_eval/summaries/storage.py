@@ -22,10 +22,10 @@ from polars_eval.inputs.segments import named_keys, staged_key, with_keys
 from polars_eval.inputs.spec import Settings
 from polars_eval.reduction import cells
 from polars_eval.reduction.reduced import Reduced
-from polars_eval.state.columns import CELLS, SEGMENT, keys_of
+from polars_eval.state.columns import CELLS, ROWS, SEGMENT, UNSCORED, N, keys_of
 from polars_eval.state.needs import Needs
 from polars_eval.summaries import identity, listing, measures
-from polars_eval.summaries.contents import COMPUTED_KEY, Contents
+from polars_eval.summaries.contents import COMPUTED_KEY, LOST_UNLABELLED, Contents
 from polars_eval.summaries.identity import Identity
 from polars_eval.summaries.listing import StorageOptions
 from polars_eval.summaries.merging import Stored
@@ -150,7 +150,13 @@ def _reduced(
     }
     # A file that lacks the measures that every result needs is damaged, and fails here.
     tables[CELLS].select(measures.wanted(settings, Needs())[CELLS])
-    return Reduced(segments, tables, broken=header["broken"], id_sample=header.get("id_sample"))
+    broken, counts = header["broken"], tables[CELLS]
+    if header["format"] == 1 and (counts[ROWS] - counts[N] - counts[UNSCORED]).sum():
+        broken[LOST_UNLABELLED] = (
+            "This summary holds a version 1 file, which left its unlabelled rows out of "
+            "selection_rate, so a change in that could be false. Summarize those rows again."
+        )
+    return Reduced(segments, tables, broken=broken, id_sample=header.get("id_sample"))
 
 
 def _cells(lists: pl.Series) -> pl.DataFrame:

@@ -1,7 +1,9 @@
 """`changes`: its table, its tests against SciPy and pROC, and every source on either side."""
 
 import json
+import runpy
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -296,6 +298,22 @@ def test_the_defaults_are_what_both_sides_can_answer():
         "mean_score",
     ]
     assert scored.changes(labels(log))["metric"].to_list() == [*usual, "selection_rate"]
+
+
+def test_a_version_1_file_is_not_tested_on_the_rows_that_it_lost(tmp_path):
+    stored = Path(__file__).parents[1] / "stored"
+    log, old = (
+        runpy.run_path(stored / "make.py")["LOG"],
+        pe.read_summary(stored / "binary-v1.parquet"),
+    )
+    task = log.eval.binary("churn", score="p_churn", positive="yes")
+    (old + task.summarize(by="region")).write(tmp_path / "merged.parquet")
+    for reference in old, pe.read_summary(tmp_path):
+        table = task.changes(reference)
+        assert table["metric"].to_list() == task.metrics().columns[2:]
+        assert table["difference"].abs().max() < 1e-12
+        with pytest.raises(pe.EvalError, match="left its unlabelled rows out"):
+            task.changes(reference, "selection_rate")
 
 
 def test_repeated_rows_of_a_cluster_are_no_further_evidence():
