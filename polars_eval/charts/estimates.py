@@ -53,16 +53,16 @@ def metric(source: Source, asked: str | pl.Expr, by: By, ci: CI | None) -> Chart
         raise EvalError(
             "plot.metric draws one metric. Call it for each, and join the charts with |."
         )
-    estimate, keys = Estimate(resolved[0], confidence_of(ci, source.settings)), source.keys(by)
+    chart, keys = MetricChart(resolved[0], confidence_of(ci, source.settings)), source.keys(by)
     time = next((name for name, key in keys.items() if is_time(source, key)), None)
     if time is None:
-        return estimate.by_segment().read(source, keys)
+        return chart.by_segment().read(source, keys)
     periods = Periods.of(source, time, keys.pop(time), MOST_PERIODS)
-    return estimate.over_time(periods).read(source, keys | {PERIOD: periods.key})
+    return chart.over_time(periods).read(source, keys | {PERIOD: periods.key})
 
 
 @dataclass(frozen=True)
-class Estimate:
+class MetricChart:
     """A metric with its `ci=` argument, and the two ways to draw it."""
 
     metric: Metric[Any]

@@ -73,7 +73,7 @@ MEDIAN_CUT = (
 
 
 def statistics_for(form: OfRanks, weighted: bool) -> tuple[Statistic, ...]:
-    of_auc = SQUARED_PLACEMENTS + PLACEMENTS * weighted if form.slopes is None else ()
+    of_auc = SQUARED_PLACEMENTS + PLACEMENTS * weighted if form.is_auc else ()
     return of_auc + MEDIAN_CUT * weighted
 
 
@@ -189,7 +189,7 @@ def estimate(metric: Metric[Any], form: OfRanks, state: BinaryState) -> Estimate
     def influence(records: Records) -> Any:
         return records.single(model.slopes())
 
-    from_sort = form.slopes is None and SQUARED_PLACEMENTS[0] in state.needs.statistics
+    from_sort = form.is_auc and SQUARED_PLACEMENTS[0] in state.needs.statistics
     variance = model.auc_variances().sum(axis=0) if from_sort else None
     found = Estimate(metric, state, model.value, ends, influence, variance, form.link)
     return found

@@ -11,7 +11,7 @@ from altair.utils.schemapi import debug_mode
 
 from polars_eval.charts import leaderboard
 from polars_eval.charts.changes import ChangeChart
-from polars_eval.charts.estimates import Estimate
+from polars_eval.charts.estimates import MetricChart
 from polars_eval.charts.segments import Slicing
 from polars_eval.charts.style import Chart
 from polars_eval.charts.wording import joined
@@ -82,8 +82,8 @@ class Sections:
             self.study.snapshot, names, list(dict.fromkeys(e.scope.number for e in ordered))
         )
 
-    def _estimate(self, metric: Metric[Any]) -> Estimate:
-        return Estimate(metric, None if metric is LEFT_OUT else self.study.confidence)
+    def _metric_chart(self, metric: Metric[Any]) -> MetricChart:
+        return MetricChart(metric, None if metric is LEFT_OUT else self.study.confidence)
 
     def _charts(self, link: Link, title: str, slicing: Slicing) -> Section:
         """The charts that the kind of task lists."""
@@ -128,7 +128,7 @@ class Sections:
         slicing, charts = self._slicing(names, differences), {}
         for link, metric in self._charted("segments", names, [*self.study.metrics, LEFT_OUT]):
             own = self._slicing(names, [e for e in differences if e.metric is metric])
-            charts[link] = self._estimate(metric).by_segment().chart(own)
+            charts[link] = self._metric_chart(metric).by_segment().chart(own)
         detail = self._charts(Link("detail", names), "The segments side by side", slicing)
         table = tables.of_segments(self.study, slicing, differences)
         title = f"By {joined(names)}"
@@ -147,5 +147,5 @@ class Sections:
                 slicing = self._slicing(
                     names, [e for e in self._differences("time") if e.metric is metric]
                 )
-                charts[link] = self._estimate(metric).over_time(study.periods).chart(slicing)
+                charts[link] = self._metric_chart(metric).over_time(study.periods).chart(slicing)
         return Section(Link("time"), "Over time", None, charts)

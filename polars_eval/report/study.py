@@ -25,7 +25,7 @@ from polars_eval.inputs.arguments import Column
 from polars_eval.inputs.models import MODEL, names_of
 from polars_eval.inputs.segments import By, Each, Slicings, reusable
 from polars_eval.kinds import KINDS, MULTICLASS
-from polars_eval.metrics.metric import AtBudget, Metric, NoInterval
+from polars_eval.metrics.metric import AtBudget, Metric
 from polars_eval.questions import bins, request
 from polars_eval.questions.changes import Measured
 from polars_eval.questions.leaderboard import Leaderboard
@@ -52,7 +52,7 @@ def has_test(metric: Metric[Any]) -> bool:
     """`tp` or `precision_top_100` differs between two sets of rows by their sizes alone."""
     form = metric.form
     has_fixed_count = isinstance(form, AtBudget) and np.ptp(form.level(np.array([1.0, 1e15]))) > 0
-    return not (metric.is_total or has_fixed_count or isinstance(form, NoInterval))
+    return metric.has_interval and not (metric.is_total or has_fixed_count)
 
 
 class Study:
@@ -218,7 +218,7 @@ class Study:
         return Measured.of([metric], state, self.confidence)[0].reading
 
     def reading(self, metric: Metric[Any], names: Names, model: int) -> Reading:
-        """The same for one of the slicings. The tests and the tables share it."""
+        """`read` for one of the slicings, cached so that the tests and the tables share it."""
         if (key := (metric.name, names, model)) not in self._readings:
             self._readings[key] = self.read(metric, self.states(names)[model])
         return self._readings[key]

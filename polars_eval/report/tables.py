@@ -191,7 +191,7 @@ def of_changes(study: Study, parts: Iterable[Part], differences: Iterable[Differ
     for part in (part for part in parts if not part.names):
         for place, row in enumerate(part.table.iter_rows(named=True)):
             mark = marks.get((row["metric"], part.model))
-            verdict = row["verdict"] or "no test"
+            verdict = row["verdict"] or wording.NO_TEST
             verdict = f"slightly {verdict}" if mark and mark.is_slight else verdict
             rows.append(
                 [

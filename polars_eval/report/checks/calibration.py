@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_eval.charts.wording import number_text, value_text
+from polars_eval.charts.wording import meaning_text, number_text, value_text
 from polars_eval.inference import targets
 from polars_eval.inference.pooling import Contrast
 from polars_eval.inference.unpaired import Groups
@@ -159,7 +159,7 @@ def _of_ideals(study: Study, found: list[Difference]) -> Iterator[Finding]:
         how = "slightly " * lead.is_slight + ("too high" if lead.is_rise else "too low")
         claim = f"{lead.metric.name} is {how}{sentences.of_model(study, lead.model)}"
         account = f"it is {sentences.value_texts(lead)[1]}, and should be {lead.before:g}."
-        details = [lead.metric.meaning.replace("`", "")]
+        details = [meaning_text(lead.metric)]
         others = [e for e in found if e.model == lead.model and e is not lead and not e.is_slight]
         if others:
             texts = (f"{each.metric.name} ({number_text(each.after)})" for each in others)

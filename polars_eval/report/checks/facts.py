@@ -76,7 +76,7 @@ def confusions(study: Study) -> pl.DataFrame | None:
     return table.sort("count", descending=True, maintain_order=True) if table.height else None
 
 
-def confusion(study: Study) -> Iterator[Finding]:
+def most_frequent_confusion(study: Study) -> Iterator[Finding]:
     if (table := confusions(study)) is None:
         return
 
