@@ -10,7 +10,7 @@ c = pl.col
 TOP = "recall_top_20", "precision_top_20", "lift_top_20"
 
 
-def generate(rows, seed, skill=2.0, segments=1):
+def with_skill(rows, seed, skill=2.0, segments=1):
     random = np.random.default_rng(seed)
     y = random.random(rows * segments) < 0.1
     score = skill * y + random.normal(size=len(y))
@@ -24,7 +24,7 @@ def task(log):
 @pytest.mark.parametrize("skill", [0, 2, 6])
 @pytest.mark.parametrize("sizes", [(100, 1000), (1000, 100), (400, 500)])
 def test_a_fixed_number_of_places_is_no_finding_between_sides_of_unequal_size(sizes, skill):
-    now, before = (generate(rows, seed, skill, segments=60) for seed, rows in enumerate(sizes))
+    now, before = (with_skill(rows, seed, skill, segments=60) for seed, rows in enumerate(sizes))
     table = task(now).changes(before, *TOP, by="g")
     assert set(table["verdict"]) == {"unclear"}
     assert (table["p_value"] < 0.05).mean() <= 0.05
@@ -33,19 +33,19 @@ def test_a_fixed_number_of_places_is_no_finding_between_sides_of_unequal_size(si
 @pytest.mark.parametrize("rows", [1500, 2000, 2500])
 def test_a_broken_model_is_still_worse_in_a_fixed_number_of_places(rows):
     names = "recall_top_100", "precision_top_100", "lift_top_100"
-    table = task(generate(rows, 0, skill=0)).changes(generate(2000, 1), *names)
+    table = task(with_skill(rows, 0, skill=0)).changes(with_skill(2000, 1), *names)
     assert table["verdict"].to_list() == ["worse"] * 3
 
 
 def test_places_and_shares_have_one_test_between_sides_of_equal_size():
-    now, before = task(generate(1000, 0, skill=1)), generate(1000, 1)
+    now, before = task(with_skill(1000, 0, skill=1)), with_skill(1000, 1)
     places, share = now.changes(before, "recall_top_100", "recall_top_0.1")["p_value"]
     assert places == pytest.approx(share)
 
 
 @pytest.mark.parametrize("formula", [c("tp") - 100, c("tp") * c("tn"), 2 * c("recall_top_20")])
 def test_a_formula_out_of_proportion_to_the_rows_is_tested_only_at_equal_sizes(formula):
-    log = generate(200, 0)
+    log = with_skill(200, 0)
     asked = formula.alias("own"), (5 * c("tp") - c("fp")).alias("profit")
     assert task(log).changes(pl.concat([log] * 9), *asked)["verdict"].to_list() == [None, "unclear"]
     assert task(log).changes(log, *asked)["verdict"].to_list() == ["unclear", "unclear"]
@@ -65,7 +65,7 @@ BAND = c("g") // 2
 
 
 def sides():
-    return generate(50, 0, segments=6), generate(80, 1, segments=6)
+    return with_skill(50, 0, segments=6), with_skill(80, 1, segments=6)
 
 
 @pytest.mark.parametrize("key", [BAND, BAND.alias("band"), BAND.alias("g")])
