@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import altair as alt
 import numpy as np
 import polars as pl
 
+from polars_eval.caching import cached_property
 from polars_eval.charts import style
 from polars_eval.charts.wording import joined, largest_note, row_texts
 from polars_eval.inputs.models import MODEL, names_of

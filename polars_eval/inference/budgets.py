@@ -12,11 +12,11 @@ An array of counts has them on its first axis, in the order tn, fp, fn, tp.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from polars_eval.caching import cached_property
 from polars_eval.inference.counts import count_array, scales, share_interval, side_scales, sides_of
 from polars_eval.inference.estimate import SIDES, Z95, Estimate, widened, wilson
 from polars_eval.inference.influence import Design, Influence, Records

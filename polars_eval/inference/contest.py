@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from polars_eval.caching import cached_property
 from polars_eval.inference import bootstrap, paired
 from polars_eval.inference.estimate import Estimate, denominator_of
 from polars_eval.inference.influence import Records

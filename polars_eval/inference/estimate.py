@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from polars_eval.caching import cached_property
 from polars_eval.inference.influence import Denominator, Design, Influence, Records
 from polars_eval.kernel.arrays import Array, effective_size, ratio
 from polars_eval.metrics.metric import UNIT, Link, Metric, linked

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from polars_eval.caching import cached_property
 from polars_eval.kernel.arrays import Array, effective_size, fold_runs, group_of, ratio, sum_by
 from polars_eval.kernel.sorting import Block, SortInput, sorted_blocks
 from polars_eval.kernel.threads import in_threads

@@ -8,11 +8,11 @@ side adds the square of the jump that one such row would cause.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from polars_eval.caching import cached_property
 from polars_eval.inference.counts import unseen_weights
 from polars_eval.inference.estimate import SIDES, Estimate, denominator_of, widened, wilson
 from polars_eval.inference.influence import Design, Records

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from polars_eval.caching import cached_property
 from polars_eval.errors import EvalError, as_code, listing
 from polars_eval.inputs import labels
 from polars_eval.inputs.dtypes import is_number, is_text

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
 
+from polars_eval.caching import cached_property
 from polars_eval.kernel.arrays import Array, running_sum
 from polars_eval.kernel.sorting import Block
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from polars_eval.caching import cached_property
 from polars_eval.kernel.arrays import Array, bounds_of, fold_runs, run_starts, running_sum
 from polars_eval.kernel.sorting import Block, SortInput, one_block
-from polars_eval.kernel.threads import cached
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Places:
         top = values if k == math.inf else values * (self.position < int(k))
         return fold_runs(np.add, top, self.bounds)
 
-    @cached
+    @cached_property
     def discounted_gain(self) -> Array:
         discounts = 1 / np.log2(np.arange(2, self.position.max(initial=0) + 3))
         return np.asarray(self.gain * discounts.take(self.position))
@@ -76,7 +76,7 @@ class Judgements:
         unjudged = self.query.compress(np.isnan(self.relevance))
         return np.asarray(self.items - np.bincount(unjudged, minlength=self.size))
 
-    @cached
+    @cached_property
     def ideal(self) -> Places:
         """The relevant items, with the most relevant of each query first."""
         lengths = self.relevant
@@ -112,7 +112,7 @@ class RankedLists:
             self._columns = [column.take(rows) for column in self._columns]
             self.retrieved = np.bincount(self._columns[0], minlength=judgements.size)
 
-    @cached
+    @cached_property
     def _ties(self) -> _Ties:
         size, columns, lengths = self.judgements.size, self._columns, self.retrieved
         if len(columns[0]) > 4 * self.judgements.depth * size:
@@ -123,7 +123,7 @@ class RankedLists:
         block = one_block(SortInput(size, query, score, relevance > 0))
         return _Ties(block, query, relevance, _bounds(lengths))
 
-    @cached
+    @cached_property
     def places(self) -> Places:
         ties = self._ties
         if ties.are_single:
@@ -132,12 +132,12 @@ class RankedLists:
         bounds = _bounds(ties.items)[ties.bounds]
         return Places(bounds, position, ties.at_places(ties.gain / ties.items))
 
-    @cached
+    @cached_property
     def chance(self) -> Array:
         """The chance that the item is relevant."""
         return self._ties.at_places(self._ties.relevant / self._ties.items)
 
-    @cached
+    @cached_property
     def precision(self) -> Array:
         """The mean precision down to this place, given that its item is relevant."""
         ties = self._ties
@@ -145,7 +145,7 @@ class RankedLists:
         found = ties.at_places(ties.relevant_above + 1) + ties.offset * ties.at_places(others)
         return np.asarray(found / (self.places.position + 1))
 
-    @cached
+    @cached_property
     def first_chance(self) -> Array:
         """The chance that the item is its query's first relevant one."""
         ties = self._ties
@@ -213,7 +213,7 @@ class _Ties:
         """The places from this one to the end of its tie."""
         return np.asarray(self.at_places(self.items) - self.offset)
 
-    @cached
+    @cached_property
     def relevant_above(self) -> Array:
         """The relevant items in the query's earlier ties."""
         before = _bounds(self.relevant)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
+from polars_eval.caching import cached_property
 from polars_eval.kernel.arrays import Array, fold_runs, group_of, running_sum
 from polars_eval.kernel.curves import Choice, Curve, continued, kept_points, points_in
 from polars_eval.kernel.sorting import Block, SortInput, one_block, sorted_blocks

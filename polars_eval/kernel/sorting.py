@@ -17,8 +17,9 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
+from polars_eval.caching import cached_property
 from polars_eval.kernel.arrays import Array
-from polars_eval.kernel.threads import cached, in_threads
+from polars_eval.kernel.threads import in_threads
 
 BLOCK = 1 << 17
 """Rows handled at a time, so that the working arrays stay in cache."""
@@ -63,25 +64,25 @@ class Block:
     def row(self) -> Array:
         return self.packing.row(self.keys)
 
-    @cached
+    @cached_property
     def positive(self) -> Array:
         return (self.keys.astype(np.uint8) & 1).view(bool)
 
-    @cached
+    @cached_property
     def segments(self) -> slice:
         if not len(self.keys):
             return slice(0, 0)
         shift = self.packing.segment_shift
         return slice(int(self.keys[0]) >> shift, (int(self.keys[-1]) >> shift) + 1)
 
-    @cached
+    @cached_property
     def segment_bounds(self) -> Array:
         ids = np.arange(self.segments.start, self.segments.stop, dtype=np.uint64)
         return np.append(
             np.searchsorted(self.keys, ids << self.packing.segment_shift), len(self.keys)
         )
 
-    @cached
+    @cached_property
     def tie_bounds(self) -> Array:
         """Where each distinct score starts, followed by where the last one ends."""
         if self.tied is None:

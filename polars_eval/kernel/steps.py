@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
+from polars_eval.caching import cached_property
 from polars_eval.kernel.arrays import Array, running_sum
 from polars_eval.kernel.sorting import Block
 

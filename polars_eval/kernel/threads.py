@@ -11,7 +11,7 @@ from functools import cache, partial
 from itertools import chain, islice
 from queue import SimpleQueue
 from threading import Thread, current_thread
-from typing import Any, Generic, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
@@ -22,22 +22,6 @@ R = TypeVar("R")
 Job: TypeAlias = tuple[Future[Any], Callable[[], Any]]
 
 SECONDS_BETWEEN_CHECKS = 0.1
-
-
-class cached(Generic[R]):
-    """`cached_property` without the lock that, in Python 3.11, all of a class's instances share.
-
-    That lock would let only one thread at a time compute the property of any instance.
-    """
-
-    def __init__(self, compute: Callable[[Any], R]) -> None:
-        self.compute = compute
-
-    def __get__(self, instance: object, _: object = None) -> R:
-        if instance is None:
-            return cast(R, self)
-        value = vars(instance)[self.compute.__name__] = self.compute(instance)
-        return value
 
 
 class _Worker(Thread):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from polars_eval.caching import cached_property
 from polars_eval.charts.wording import value_text
 from polars_eval.inference.multiplicity import holm
 from polars_eval.inference.pooling import Contrast

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
 from inspect import signature
 from itertools import product
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
+from polars_eval.caching import cached_property
 from polars_eval.charts.drawing import Drawing
 from polars_eval.charts.periods import Periods
 from polars_eval.charts.plots import CHARTS, require_columns

@@ -6,11 +6,11 @@ from collections.abc import Callable, Container, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import polars as pl
 
+from polars_eval.caching import cached_property
 from polars_eval.errors import as_code
 from polars_eval.inputs import conversions
 from polars_eval.inputs.spec import Settings

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
-from functools import cached_property
 
 import polars as pl
 
+from polars_eval.caching import cached_property
 from polars_eval.inputs import labels
 from polars_eval.inputs.dtypes import is_text
 from polars_eval.inputs.spec import Settings

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from functools import cached_property
 
 import polars as pl
 
+from polars_eval.caching import cached_property
 from polars_eval.errors import listing
 from polars_eval.inputs import labels
 from polars_eval.inputs.classes import Classes

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
+from polars_eval.caching import cached_property
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array, sum_by
 from polars_eval.kernel.external import ranking_of

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 import polars as pl
 
+from polars_eval.caching import cached_property
 from polars_eval.errors import EvalError, listing
 from polars_eval.kernel.arrays import Array, sum_by
 from polars_eval.kernel.spill import Kept, in_memory

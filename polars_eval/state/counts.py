@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
+from polars_eval.caching import cached_property
 from polars_eval.kernel.arrays import Array
 from polars_eval.kernel.steps import Statistic
 from polars_eval.rows.base import LabelledScore

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
+from polars_eval.caching import cached_property
 from polars_eval.errors import EvalError, listing
 from polars_eval.inputs.arguments import require_size
 from polars_eval.inputs.classes import Classes

@@ -5,12 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 import polars as pl
 
+from polars_eval.caching import cached_property
 from polars_eval.errors import EvalError, listing
 from polars_eval.inputs.thresholds import Grid
 from polars_eval.kernel.arrays import Array, ratio, sum_by

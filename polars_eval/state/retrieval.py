@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Self
 
 import polars as pl
 
+from polars_eval.caching import cached_property
 from polars_eval.kernel.arrays import Array
 from polars_eval.rows.retrieval import QUERY_TYPE, QueryType
 from polars_eval.state.base import State

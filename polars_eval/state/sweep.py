@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from polars_eval.caching import cached_property
 from polars_eval.inputs.arguments import require_size
 from polars_eval.inputs.thresholds import Grid
 from polars_eval.kernel.arrays import Array, bounds_of, sum_by
