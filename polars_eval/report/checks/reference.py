@@ -49,9 +49,8 @@ def check(study: Study, share: float) -> ReferenceCheck | None:
             statistic = ratio(2 * Z95 * row["difference"], np.asarray(row["high"] - row["low"]))
             numbers = (row[name] for name in ("reference", "current", "n_reference", "n"))
             contrast = Contrast(*map(np.asarray, (*numbers, statistic)))
-            scope = Scope.of(keys, tuple(names), at)._replace(
-                number=at // len(study.changes.metrics)
-            )
+            segment = at // len(study.changes.metrics)
+            scope = Scope.of(keys, tuple(names), at)._replace(number=segment)
             each = Difference(metrics[row["metric"]], model, scope, contrast, row["p_adjusted"])
             before, after = sentences.value_texts(each)
             found.append(replace(each, account=f"from {before} to {after}."))

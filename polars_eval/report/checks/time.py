@@ -62,13 +62,10 @@ def timelines(
     chosen = np.isin(segment, followed)
     snapshot = study.snapshot.only(finer, chosen)
 
-    rows = min((rows_in(m, state)[followed].sum() for m in metrics), default=0) / max(
-        len(followed), 1
-    )
-    length = max(min(math.ceil(BLOCK_ROWS * len(periods) / max(rows, 1)), len(periods) // 4), 1)
-    block = (keys[PERIOD].rank("dense").cast(pl.Int64) - 1).fill_null(
-        length * len(periods)
-    ) // length
+    rows = min((rows_in(metric, state)[followed].sum() for metric in metrics), default=0)
+    length = _block_length(rows / max(len(followed), 1), len(periods))
+    place = keys[PERIOD].rank("dense").cast(pl.Int64) - 1
+    block = (place // length).fill_null(len(periods))
     pairs = pl.DataFrame({"segment": segment, "block": block}).filter(chosen)
     if length > 1:
         merged = [each.rolled_up(pairs) for each in snapshot.reduced(finer)]
@@ -83,6 +80,11 @@ def timelines(
         dated = [blocks[at] for at in pairs["block"][places] if at < len(blocks)]
         found.append(Timeline(Scope.of(of_segments.keys, names, int(number)), dated, places))
     return snapshot.slice(finer).states, found
+
+
+def _block_length(rows: float, periods: int) -> int:
+    """How many periods to merge, for a segment with so many rows. Four blocks always remain."""
+    return max(min(math.ceil(BLOCK_ROWS * periods / max(rows, 1)), periods // 4), 1)
 
 
 def over_time(
