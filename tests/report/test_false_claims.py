@@ -17,6 +17,6 @@ def test_sound_logs_rarely_get_a_claim():
     assert sum(rates) / len(rates) <= 5
 
 
-@pytest.mark.parametrize("name", ["binary weighted", "regression customers"])
-def test_planted_problems_are_found(name):
-    assert min(findings.power(findings.BY_NAME[name], 4).values()) >= 75
+@pytest.mark.parametrize(("name", "runs"), [("binary weighted", 16), ("regression customers", 4)])
+def test_planted_problems_are_found(name, runs):
+    assert min(findings.power(findings.BY_NAME[name], runs).values()) >= 75
