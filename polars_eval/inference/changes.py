@@ -33,7 +33,7 @@ class Values(NamedTuple):
     low: Array
     high: Array
     error: Array
-    """How far a summary's score bins can have moved the value."""
+    """How far the value may be off apart from noise, as through a summary's score bins."""
     delong_variance: Array
     """This is NaN for all but AUC, and is on the scale of the metric's `Groups`."""
     size: Array
@@ -105,7 +105,7 @@ def test(metric: Metric[Any], before: Reading, after: Reading, level: float) -> 
     reach = Z95 * combined_errors(old.value, old_ends, new.value, new_ends, 0) + error
     span = metric.range[1] - metric.range[0]
     low, high = (difference + SIDES * reach).clip(-span, span)
-    # The part of the difference that a summary's score bins could explain is no evidence.
+    # The part of the difference that those errors could explain is no evidence.
     certain = np.where(error > 0, np.fmax(1 - ratio(error, abs(difference)), 0), 1)
     p_value = _p_value(before, after, certain)
     has_test = np.isfinite(before.groups.low + after.groups.low + difference)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,12 @@ class Measured(NamedTuple):
         n = np.concatenate([*(part.n for part in parts), [0]])[at]
         weight = np.concatenate([*(part.weight for part in parts), [0]])[at]
         return cls(Reading.gathered([part.reading for part in parts], at), n, weight)
+
+    def allowing_for(self, other: Measured) -> Measured:
+        """With its distance from another estimate of the same metric added to its error."""
+        values = self.reading.values
+        error = values.error + np.nan_to_num(abs(values.value - other.reading.values.value))
+        return self._replace(reading=replace(self.reading, values=values._replace(error=error)))
 
 
 def schema(holding: bool) -> pl.Schema:

@@ -69,6 +69,7 @@ class Study:
         asked: Asked | None = None,
         reference: Source | None = None,
     ) -> None:
+        source = source if reference is None else source.for_pairing()
         self.source, self.settings = source, source.settings
         self.kind = KINDS[self.settings.kind]
         self.unit = self.kind.unit
@@ -212,7 +213,7 @@ class Study:
         """Each metric that has a test, with the number of each model."""
         return list(product(self.tested, range(len(self.source.models))))
 
-    def read(self, metric: Metric[Any], state: State) -> Reading:
+    def measure(self, metric: Metric[Any], state: State) -> Reading:
         """A metric with its interval, in each segment of a state."""
         assert self.confidence is not None
         return Measured.of([metric], state, self.confidence)[0].reading
@@ -220,7 +221,7 @@ class Study:
     def reading(self, metric: Metric[Any], names: Names, model: int) -> Reading:
         """`read` for one of the slicings, cached so that the tests and the tables share it."""
         if (key := (metric.name, names, model)) not in self._readings:
-            self._readings[key] = self.read(metric, self.states(names)[model])
+            self._readings[key] = self.measure(metric, self.states(names)[model])
         return self._readings[key]
 
     @cached_property

@@ -19,6 +19,7 @@ from polars_eval.reduction.reduced import Reduced
 from polars_eval.reduction.reweighting import reweighted
 from polars_eval.sources.pairing import Pairing, SharedKeys
 from polars_eval.sources.sides import Side
+from polars_eval.state.columns import SQUARED_WEIGHT
 
 
 class Version(NamedTuple):
@@ -80,8 +81,9 @@ class Holding:
     def _parts(self, side: Side, **columns: Array) -> pl.DataFrame:
         """A row for each part that has any weight."""
         state = side.state(self._finest)
-        weight = (state.with_unlabelled if self._label_free else state).total
-        table = pl.DataFrame({"weight": 1.0 * weight, **columns})
+        rows = state.with_unlabelled if self._label_free else state
+        sums = {"weight": 1.0 * rows.total, "squares": 1.0 * rows.weighed_by(SQUARED_WEIGHT).total}
+        table = pl.DataFrame(sums | columns)
         return table.with_row_index("part").filter(pl.col("weight") > 0)
 
     def _only(self, side: Side, parts: pl.Series) -> Reduced:
@@ -89,17 +91,30 @@ class Holding:
         return reduced.only(np.isin(np.arange(reduced.size), parts.to_numpy()))
 
     def current(self) -> Iterator[Version]:
-        """The reweighted rows. Each pair keeps its total weight."""
-        shared, side = self._shared, self._new
-        if shared.height:
-            then, now = (
-                pl.col(n) / pl.col(n).sum().over("pair") for n in ("weight before", "weight")
-            )
-            factor = shared.select(then / now).to_series().to_numpy()
-            rows = reweighted(self._only(side, shared["part"]), factor, side.settings.weighted)
-            rows = rows.rolled_up(shared.select("pair"))
-            pairs = rows.segments.to_series().to_numpy()
-            yield Version(side.measure_other(rows, reweighted=True), pairs, np.arange(len(pairs)))
+        """The reweighted rows. Each pair keeps its total weight.
+
+        A small part may have missed the heavy rows of its pair, and its light ones are then blown
+        up. What one such heavy row in each part would change counts as an error of the value.
+        """
+        if not self._shared.height:
+            return
+        weight, squares = pl.col("weight"), pl.col("squares")
+        metrics = self._reweighted(weight)
+        if self._new.settings.weighted:
+            usual = squares.sum().over("pair") / weight.sum().over("pair")
+            padded = self._reweighted(weight + (usual - squares / weight).clip(lower_bound=0))
+            metrics = [own.allowing_for(other) for own, other in zip(metrics, padded, strict=True)]
+        pairs = self._shared["pair"].unique().sort().to_numpy()
+        yield Version(metrics, pairs, np.arange(len(pairs)))
+
+    def _reweighted(self, weight: pl.Expr) -> list[Measured]:
+        """The current metrics, with each part scaled as if this were its weight."""
+        shared, side, own = self._shared, self._new, pl.col("weight")
+        factor = pl.col("weight before") / weight
+        factor *= own.sum().over("pair") / (factor * own).sum().over("pair")
+        factors = shared.select(factor).to_series().to_numpy()
+        rows = reweighted(self._only(side, shared["part"]), factors, side.settings.weighted)
+        return side.measure_other(rows.rolled_up(shared.select("pair")), reweighted=True)
 
     def references(self) -> Iterator[Version]:
         """The reference without the strata that a pair lacks.

@@ -52,7 +52,7 @@ def test_a_whole_k_obeys_the_laws(law):
     law(ask, untidy_log("binary"))
 
 
-@pytest.mark.parametrize("amounts", [*AMOUNTS, {"weight": pl.lit(0.1)}], ids=str)
+@pytest.mark.parametrize("amounts", [*AMOUNTS, {"weight": pl.lit(0.1)}])
 @pytest.mark.parametrize("family", CONDITIONS)
 def test_a_condition_gives_what_pick_threshold_finds(family, amounts):
     """Small segments often meet these levels exactly, and some lack a class."""

@@ -325,3 +325,10 @@ def test_a_summary_finds_what_its_rows_do():
 def test_rare_positives_add_average_precision(offset, shown):
     study = Study(binary(churn(offset=offset, size=2000))._source)
     assert ("average_precision" in [metric.name for metric in study.metrics]) == shown
+
+
+def test_a_summary_meets_its_reference_under_the_expression_that_made_its_key():
+    log, key = churn().with_columns(g=pl.int_range(pl.len()) % 8), pl.col("g") // 2
+    study = Study(binary(log).summarize(by=key)._source, key, reference=binary(log)._source)
+    _, table = study.changes.table(study.before, study.snapshot)
+    assert table["n"].to_list() == table["n_reference"].to_list()

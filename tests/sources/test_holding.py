@@ -56,7 +56,27 @@ def test_it_equals_reweighting_by_hand(kind, options):
         expected = by_hand(kind, before.filter(g=g), rows, names, options.get("weight"), **cluster)
         found = table.filter(g=g, day=day).select(expected.columns)
         shown = pl.exclude("p_adjusted", "verdict")
+        if "weight" in options:  # Uneven weights also make the shares uncertain.
+            assert (
+                (found["low"] <= expected["low"] + 1e-6)
+                & (found["high"] >= expected["high"] - 1e-6)
+            ).all()
+            assert (found["p_value"] >= expected["p_value"] * (1 - 1e-4)).all()
+            shown = pl.exclude("low", "high", "p_value", "p_adjusted", "verdict")
         assert_same(found.select(shown), expected.select(shown), rel_tol=1e-5, abs_tol=1e-9)
+
+
+def test_a_channel_that_missed_its_heavy_rows_is_weak_evidence():
+    """Flagged rows are all labelled, and one in 20 of the others. The web has none of those now."""
+    cells = {"channel": ["web", "web", "shop", "shop"], "y": 0, "p": [1, 0, 1, 0], "w": [1, 20] * 2}
+    before, now = (pl.DataFrame(cells | {"k": k}) for k in ([600, 300, 400, 200], [12, 0, 8, 5]))
+    task = now.eval.binary("y", "p", weight="w", count="k")
+    row = task.changes(before, "selection_rate", holding="channel").row(0, named=True)
+    assert row["current"] == pytest.approx(0.6 + 0.4 * 8 / 108)
+    held = c("w") * pl.when(channel="web").then(0.6 / 12).otherwise(0.4 / 108)
+    reference = before.eval.binary("y", "p", weight="w", count="k")
+    fixed = now.eval.binary("y", "p", weight=held, count="k").changes(reference, "selection_rate")
+    assert row["p_value"] > 100 * fixed["p_value"].item()
 
 
 def channels(easy, hard):

@@ -159,7 +159,7 @@ def check(study: Study, share: float) -> Check | None:
     # All the data has half of the share, so that many segments don't drown it.
     groups = [own for own in (study.slicings[:1], study.slicings[1:]) if own]
     outcomes = [
-        over_time(study, own, study.subjects, study.read, study.reading, share / len(groups))
+        over_time(study, own, study.subjects, study.measure, study.reading, share / len(groups))
         for own in groups
     ]
     found = [each for outcome in outcomes for each in outcome.differences]
