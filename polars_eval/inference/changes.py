@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from polars_eval.kernel.arrays import Array, effective_size, ratio
 from polars_eval.metrics.metric import Metric, OfRanks
 from polars_eval.state.base import State
 from polars_eval.state.binary import BinaryState
-from polars_eval.state.columns import SQUARED_WEIGHT
+from polars_eval.state.columns import ACTIVE, SQUARED_WEIGHT
 
 SLACK = 0.1
 """The textbook test stands unless the cautious one is weaker by this many standard errors."""
@@ -38,6 +38,8 @@ class Values(NamedTuple):
     """This is NaN for all but AUC, and is on the scale of the metric's `Groups`."""
     size: Array
     """The effective number of rows."""
+    rows: Array
+    """The rows that weigh more than 0."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ class Reading:
         error = metric.error(state) if metric.error and state.is_binned else np.zeros(state.size)
         rows = metric.basis(state)
         size = effective_size(rows.total, rows.weighed_by(SQUARED_WEIGHT).total)
-        return cls(Values(value, low, high, error, variance, size), groups, bounded)
+        active = 1.0 * rows.weighed_by(ACTIVE).total
+        return cls(Values(value, low, high, error, variance, size, active), groups, bounded)
 
     @classmethod
     def gathered(cls, parts: Sequence[Reading], at: Array) -> Reading:
@@ -107,7 +110,7 @@ def test(metric: Metric[Any], before: Reading, after: Reading, level: float) -> 
     low, high = (difference + SIDES * reach).clip(-span, span)
     # The part of the difference that those errors could explain is no evidence.
     certain = np.where(error > 0, np.fmax(1 - ratio(error, abs(difference)), 0), 1)
-    p_value = _p_value(before, after, certain)
+    p_value = _p_value(before, _on_the_scale_of(before, after), certain)
     has_test = np.isfinite(before.groups.low + after.groups.low + difference)
     if not before.bounded:  # With no spread on either side, only equal values can be judged.
         flat = np.isnan(old.low) & np.isnan(new.low)
@@ -118,6 +121,23 @@ def test(metric: Metric[Any], before: Reading, after: Reading, level: float) -> 
         p_value = np.where((low <= 0) & (high >= 0), np.maximum(p_value, 1 - level), p_value)
     sign = np.sign(after.groups.value - before.groups.value if metric.is_total else difference)
     return Change(difference, low, high, p_value, sign)
+
+
+def _on_the_scale_of(before: Reading, after: Reading) -> Reading:
+    """Rescale one side's weights as far as the two sides' mean weights differ beyond chance.
+
+    The test distrusts a group of light rows, which may have missed its heavy ones. But a whole
+    side may simply have been sampled at another rate.
+    """
+    sides, both = (before, after), (before.groups.rows > 0) & (after.groups.rows > 0)
+    if not both.any():
+        return after
+    rows = np.array([side.groups.rows[both].sum() for side in sides])
+    means = np.array([side.groups.weight[both].sum() for side in sides]) / rows
+    spread = max(s.values.rows[both].sum() / s.values.size[both].sum() for s in sides) - 1
+    gap, by_chance = np.log(means[0] / means[1]), 3 * np.sqrt(max(spread, 0) * (1 / rows).sum())
+    factor = np.exp(gap - np.clip(gap, -by_chance, by_chance))
+    return replace(after, groups=after.groups._replace(weight=after.groups.weight * factor))
 
 
 def _p_value(before: Reading, after: Reading, certain: Array) -> Array:

@@ -316,6 +316,14 @@ def test_a_version_1_file_is_not_tested_on_the_rows_that_it_lost(tmp_path):
             task.changes(reference, "selection_rate")
 
 
+@pytest.mark.parametrize("weight", [0.001, 100])
+def test_a_side_that_was_sampled_at_another_rate_loses_no_power(weight):
+    before, now = labels(hits(900, 100)), hits(850, 150, w=weight)
+    expected = stats.chi2_contingency([[900, 100], [850, 150]], correction=False).pvalue
+    found = labels(now, weight="w").changes(before, "recall")["p_value"].item()
+    assert found == pytest.approx(expected, rel=1e-6)
+
+
 def test_repeated_rows_of_a_cluster_are_no_further_evidence():
     before, now = (hits(k, 100 - k).with_row_index("id") for k in (80, 70))
     once = labels(now).changes(before, "recall")

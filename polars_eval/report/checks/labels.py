@@ -65,7 +65,7 @@ def check(study: Study, share: float) -> Check | None:
     def read(metric: Metric[Any], state: State) -> Reading:
         value, rows = metric.estimate(state), 1.0 * _all_rows(state)
         low, high = wilson(value, ratio(Z95**2 * cluster_size, rows))
-        values = Values(value, low, high, 0 * rows, np.nan * rows, rows)
+        values = Values(value, low, high, 0 * rows, np.nan * rows, rows, rows)
         return Reading(values, Groups(value, low, high, rows, rows), bounded=True)
 
     def reading(metric: Metric[Any], names: Names, model: int) -> Reading:
