@@ -39,16 +39,26 @@ def processor_ms(run) -> float:
 def cases(log: pl.DataFrame, path: Path):
     """The name, the goal for the ratio, and the two calls whose times make it."""
 
-    def auc(score, by) -> pl.DataFrame:
-        task = pe.Eval(pl.scan_parquet(path)).binary("y", score=score)
+    text = path.with_name("text.parquet")
+    names = {"g": pl.format("region {}", "g"), "y": pl.col("y").replace_strict({0: "no", 1: "yes"})}
+    log.with_columns(**names).write_parquet(text)
+
+    def auc(score, by, path=path) -> pl.DataFrame:
+        rows = pl.scan_parquet(path)
+        task = pe.Eval(rows).binary("y", score=score, positive=logs.positive(rows))
         return task.metrics("roc_auc", by=by).collect()
 
-    def one_by_one(by) -> pl.DataFrame:
-        return pl.concat(auc(name, by) for name in MODELS)
+    def one_by_one(by, path=path) -> pl.DataFrame:
+        return pl.concat(auc(name, by, path) for name in MODELS)
 
     assert auc(MODELS, "g").drop("model").equals(one_by_one("g"))
-    for by, where in ("g", "in 100 segments"), (None, "with no key"):
-        calls = partial(auc, MODELS, by), partial(one_by_one, by)
+    shapes = {
+        "in 100 segments": ("g", path),
+        "with text labels and keys": ("g", text),
+        "with no key": (None, path),
+    }
+    for where, shape in shapes.items():
+        calls = partial(auc, MODELS, *shape), partial(one_by_one, *shape)
         yield f"five models' AUC from Parquet {where} / five calls", 0.8, *calls
     one, five = (pe.Eval(log).binary("y", score=score) for score in (MODELS[0], MODELS))
     exact = partial(one.metrics, "roc_auc", by="g")

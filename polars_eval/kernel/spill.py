@@ -22,6 +22,8 @@ from polars_eval.kernel.threads import interruptible
 
 CHUNK = 1 << 20
 """Rows read from a file at a time."""
+MOST_SPARE_ROWS = 1 << 26
+"""Up to this length, a column in memory is given room for many more batches than it has."""
 
 _open_files: ContextVar[ExitStack | None] = ContextVar("open files", default=None)
 
@@ -184,6 +186,8 @@ class GrowingColumn:
 
     def __init__(self, values: Array) -> None:
         self._held: Array | ColumnFile = values
+        self._room = values
+        """In memory, the held values are the start of this array."""
 
     @property
     def bytes_in_memory(self) -> int:
@@ -195,6 +199,7 @@ class GrowingColumn:
     def spill(self) -> None:
         if not isinstance(self._held, ColumnFile):
             self._move_to_file(self._held.dtype)
+            self._room = np.empty(0)
 
     def append(self, values: Array) -> None:
         """The column's type widens if the values need that."""
@@ -204,14 +209,14 @@ class GrowingColumn:
                 self._move_to_file(dtype)
             self._held.append(values)
             return
-        if dtype != self._held.dtype or not (
-            self._held.flags.owndata and self._held.flags.writeable
-        ):
-            self._held = self._held.astype(dtype)
-        # It grows in place, as concatenating at the end would hold every row twice.
-        start = len(self._held)
-        self._held.resize(start + len(values), refcheck=False)
-        self._held[start:] = values
+        start, end = len(self._held), len(self._held) + len(values)
+        if dtype != self._room.dtype or end > len(self._room):
+            # Room that is never written to takes no memory, and growing a little at a time is slow.
+            self._room = np.empty(min(16 * end, max(2 * end, MOST_SPARE_ROWS)), dtype)
+            self._room[:start] = self._held
+        if len(values):
+            self._room[start:end] = values
+        self._held = self._room[:end]
 
     def _move_to_file(self, dtype: np.dtype[Any]) -> None:
         values, file = self.column(), ColumnFile(dtype)

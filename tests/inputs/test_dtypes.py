@@ -138,6 +138,11 @@ def test_all_null_columns(on, kind, column, typed):
     result = task.metrics(*metric_names(kind)).row(0, named=True)
     known = {name: value for name, value in result.items() if value is not None}
     counts = dict.fromkeys(["tp", "fp", "fn", "tn"] if kind == "binary" else [], 0)
+    if column == "y":  # The metrics that need no label keep their values.
+        names = "selection_rate", "mean_score", "selection_rate_macro", "selection_rate_micro"
+        own = [name for name in names if name in result]
+        labelled = task_of(make_log(kind, rows=5).eval, kind, weight="w").metrics("n", own)
+        counts |= {name: pytest.approx(labelled[name].item()) for name in own}
     assert known == {"n": 0, "n_missing": 5} | counts
     empty = task_of(make_log(kind).clear().eval, kind, weight="w")
     for verb, options in (table[1:] for table in TABLES if table[0] == kind):
