@@ -10,11 +10,11 @@ import polars_eval as pe
 PACKAGE = Path(pe.__file__).parent
 
 
-def run(*arguments, **environment):
+def run(*arguments, folder=PACKAGE.parent, **environment):
     done = subprocess.run(
         [sys.executable, *arguments],
         env=os.environ | environment,
-        cwd=PACKAGE.parent,
+        cwd=folder,
         capture_output=True,
         text=True,
         timeout=300,
@@ -84,4 +84,5 @@ pe.Evaluate  # type: ignore[attr-defined]
 
 def test_type_checkers_see_the_frame_type():
     options = "--config-file= --strict --follow-imports=silent --cache-dir=.mypy_cache/as_a_user"
-    assert "Success" in run("-m", "mypy", *options.split(), "-c", TYPED)
+    checkout = Path(__file__).parents[1]  # mypy refuses to start inside site-packages.
+    assert "Success" in run("-m", "mypy", *options.split(), "-c", TYPED, folder=checkout)
