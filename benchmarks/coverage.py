@@ -9,7 +9,7 @@ which PYTHONPATH can point.
 """
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 
 import numpy as np
@@ -151,24 +151,30 @@ def markdown(title: str, rows: list[tuple[str, dict[str, str]]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-PARTS: dict[str, Callable[[str, Design, float], Rows]] = {
-    part.__name__: part
-    for part in (intervals, compare, gaps, search, changes, picks, budgets, mild)
-}
+def simulate(parts: Sequence[Callable[..., Rows]], description: str, size: str, **settings) -> None:
+    """Print a table for each part and kind of task that the command line chooses.
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(PARTS))
+    `size` names the option that says how much to simulate, and `settings` define it for argparse.
+    """
+    named = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", default=list(named))
     parser.add_argument("--kind", nargs="+", default=list(DESIGNS), choices=list(DESIGNS))
     parser.add_argument("--design", nargs="+", help="only designs whose names start like these")
-    parser.add_argument("--effort", type=float, default=1, help="scales the number of replicates")
+    parser.add_argument(f"--{size}", **settings)
     options = parser.parse_args()
     for part, kind in product(options.parts, options.kind):
         table = [
             row
             for name, design in DESIGNS[kind].items()
             if name.startswith(tuple(options.design or [""]))
-            for row in PARTS[part](name, design, options.effort)
+            for row in named[part](name, design, getattr(options, size))
         ]
         if table:
             print(markdown(f"{part}, {kind}", table), flush=True)
+
+
+PARTS = intervals, compare, gaps, search, changes, picks, budgets, mild
+
+if __name__ == "__main__":
+    simulate(PARTS, __doc__, "effort", type=float, default=1, help="scales the replicates")

@@ -6,13 +6,12 @@ All data is generated and seeded; `designs.py` describes it. Figures are percent
 and bold ones are over 5% by more than two standard errors of the simulation.
 """
 
-import argparse
 from itertools import product
 
 import numpy as np
 import polars as pl
-from coverage import false_findings, markdown, marked
-from designs import DESIGNS, MODELS, Design
+from coverage import false_findings, marked, simulate
+from designs import MODELS, Design
 
 from polars_eval.questions.leaderboard import Leaderboard, Standings, adjusted_p_values
 
@@ -85,19 +84,4 @@ def power(name: str, design: Design, runs: int):
 
 
 if __name__ == "__main__":
-    parts = {"false": false, "power": power}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--kind", nargs="+", default=list(DESIGNS), choices=list(DESIGNS))
-    parser.add_argument("--design", nargs="+", help="only designs whose names start like these")
-    parser.add_argument("--runs", type=int, default=500)
-    options = parser.parse_args()
-    for part, kind in product(options.parts, options.kind):
-        table = [
-            row
-            for name, design in DESIGNS[kind].items()
-            if name.startswith(tuple(options.design or [""]))
-            for row in parts[part](name, design, options.runs)
-        ]
-        if table:
-            print(markdown(f"{part}, {kind}", table), flush=True)
+    simulate([false, power], __doc__, "runs", type=int, default=500)
