@@ -61,9 +61,14 @@ class Bins(ABC):
         self.name, self.dtype = name, dtype
 
     def checked(self, values: pl.Series) -> pl.Series:
-        """A side with nothing but missing values may have any type, as a CSV reader guesses one."""
+        """The values in a type that compares with the other side's.
+
+        A side with nothing but missing values may have any type, as a CSV reader guesses one.
+        """
         if values.dtype != pl.Null and common_dtype([values.dtype, self.dtype]) is not None:
             return values
+        if self.dtype == pl.Date and values.dtype == pl.Datetime:
+            return _as_dates(self.name, values)
         if not _all_missing(values):
             raise EvalError(
                 f"{self.name!r} is {values.dtype} here, which does not compare with the "
@@ -92,7 +97,12 @@ def bins_for(
     if pl.Object in dtypes:
         raise EvalError(f"{name!r} holds Python objects. Convert them to numbers or text.")
     if common_dtype(dtypes) is None:
-        dtypes = [current if _all_missing(reference) else reference.dtype]
+        if _all_missing(reference):
+            dtypes = [current]
+        elif reference.dtype == pl.Datetime and current == pl.Date:
+            dtypes = [pl.Date()]
+        else:  # `checked` converts or refuses the current rows, once it has seen their values.
+            dtypes = [reference.dtype]
     dtype = _shared_dtype([dtype for dtype in dtypes if dtype != pl.Null] or [pl.Boolean()])
     if dtype.is_numeric() or dtype.is_temporal():
         return Ranges(name, dtype, reference, weight, cuts)
@@ -114,10 +124,21 @@ def _shared_dtype(dtypes: Sequence[pl.DataType]) -> pl.DataType:
     return pl.String() if is_text(dtypes[0]) else dtypes[0]
 
 
+def _as_dates(name: str, moments: pl.Series) -> pl.Series:
+    """The day of each Datetime. With a time zone, only midnight shows that it is the right one."""
+    zone = getattr(moments.dtype, "time_zone", None)
+    if zone is not None and (moments != moments.dt.truncate("1d")).any():
+        raise EvalError(
+            f"{name!r} is a Date on one side and has times of day in {zone} on the other, whose "
+            "dates depend on the time zone. Convert those times in the zone of the dates, as in "
+            f'{as_code(name)}.dt.convert_time_zone("{zone}").dt.date().'
+        )
+    return moments.dt.date()
+
+
 def _all_missing(values: pl.Series) -> bool:
-    return (values.fill_nan(None) if values.dtype.is_float() else values).null_count() == len(
-        values
-    )
+    with_nulls = values.fill_nan(None) if values.dtype.is_float() else values
+    return with_nulls.null_count() == len(values)
 
 
 class Ranges(Bins):

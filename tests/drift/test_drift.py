@@ -165,6 +165,8 @@ def test_a_column_of_ids_is_counted_in_bounded_memory(monkeypatch, small_batches
 TENTHS = pl.col("x").round(1)
 STEPS = (pl.col("x") * 10).round().cast(pl.Int64)
 MOMENT = pl.lit(datetime(2026, 1, 1)) + STEPS * timedelta(days=1)
+AROUND_1970 = pl.lit(datetime(1970, 1, 1)) + STEPS * timedelta(days=1)
+SOME_HOURS = pl.duration(hours=pl.int_range(pl.len()) % 24)
 PLANS = pl.Enum(["pro", "max", "basic", "unused"])
 
 
@@ -179,6 +181,11 @@ PLANS = pl.Enum(["pro", "max", "basic", "unused"])
         (STEPS, (STEPS + 99).cast(pl.UInt64), STEPS + 99),
         (STEPS, STEPS.cast(pl.Int128), STEPS.cast(pl.Int16)),
         (STEPS, MOMENT.dt.date(), MOMENT.dt.date()),
+        (STEPS, MOMENT.dt.date(), MOMENT),
+        (STEPS, MOMENT.dt.cast_time_unit("ns") + SOME_HOURS, MOMENT.dt.date()),
+        (STEPS, AROUND_1970.dt.date(), AROUND_1970 + SOME_HOURS),
+        (STEPS, MOMENT.dt.date(), MOMENT.dt.replace_time_zone("Asia/Tokyo")),
+        (STEPS, MOMENT.dt.replace_time_zone("UTC"), MOMENT.dt.date()),
         (STEPS, MOMENT.dt.cast_time_unit("ns"), MOMENT.dt.cast_time_unit("ms")),
         (STEPS, *(MOMENT.dt.convert_time_zone(zone) for zone in ("UTC", "Asia/Tokyo"))),
         (STEPS, pl.duration(hours=STEPS, time_unit="ms"), pl.duration(hours=STEPS)),
@@ -194,6 +201,17 @@ def test_the_type_of_a_column_does_not_matter(plain, old, new):
         )
 
     assert_frame_equal(table(old, new), table(plain, plain))
+
+
+def test_dates_against_times_of_day_in_a_zone_are_refused_with_a_fix_that_works():
+    dates = BEFORE.select(v=MOMENT.dt.date())
+    in_tokyo = MOMENT.dt.replace_time_zone("Asia/Tokyo")
+    times = BEFORE.select(v=in_tokyo.dt.convert_time_zone("UTC"))  # 15:00 on the day before
+    for before, now in (dates, times), (times, dates):
+        with pytest.raises(pe.EvalError, match=r"'v' is a Date on one side.*convert_time_zone"):
+            now.eval.drift(reference=before)
+    fixed = times.select(pl.col("v").dt.convert_time_zone("Asia/Tokyo").dt.date())
+    assert fixed.eval.drift(reference=dates)["psi"].item() == 0
 
 
 def test_segments_on_one_side_stay_with_nulls():
