@@ -1,9 +1,7 @@
-"""Write the stored summaries of format version 1, which every later release must open.
+"""The log and the tasks behind the stored summaries of format version 1.
 
-Run it again only while that format is unreleased: python tests/stored/make.py
+Release 0.1.0 wrote those files, and every later release must open them. Never write them again.
 """
-
-from pathlib import Path
 
 import polars as pl
 
@@ -33,8 +31,3 @@ def summaries() -> dict[str, pe.Summary]:
         "regression": log.regression("spend", "forecast", weight="weight"),
     }
     return {kind: task.summarize(by="region") for kind, task in tasks.items()}
-
-
-if __name__ == "__main__":
-    for kind, summary in summaries().items():
-        summary.write(Path(__file__).with_name(f"{kind}-v1.parquet"))
