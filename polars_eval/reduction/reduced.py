@@ -11,9 +11,10 @@ import polars as pl
 
 from polars_eval.inputs.segments import segment_count
 from polars_eval.kernel.arrays import Array
-from polars_eval.kernel.spill import Kept, mapped
+from polars_eval.kernel.spill import Kept
 from polars_eval.reduction import cells
 from polars_eval.state.columns import CELLS, SEGMENT
+from polars_eval.state.segments import renumbered, selected
 
 Part = TypeVar("Part")
 
@@ -48,31 +49,18 @@ class Reduced:
         """Merge to coarser segments. `keys` has the new keys of each current segment."""
         segments = cells.distinct(keys)
         places = cells.index_in(keys, segments) if keys.width else np.zeros(self.size, np.uint8)
-        moved = self._renumbered(segments, places)
-        return replace(moved, tables={n: cells.merge(table) for n, table in moved.tables.items()})
+        # The kept rows of a single segment need no column that numbers it.
+        own = {n: c for n, c in self.kept.columns.items() if n != SEGMENT or segments.width}
+        tables, kept = renumbered(self.tables, Kept(own), places)
+        merged = {name: cells.merge(table) for name, table in tables.items()}
+        return replace(self, segments=segments, tables=merged, kept=kept)
 
     def only(self, chosen: Array) -> Reduced:
         """Keep the segments that a mask chooses."""
         if chosen.all():
             return self
-        tables = {n: t.filter(chosen[t[SEGMENT].to_numpy()]) for n, t in self.tables.items()}
-        rows = np.flatnonzero(chosen.take(self.kept[SEGMENT])) if self.kept else np.arange(0)
-        kept = Kept({name: values.take(rows) for name, values in self.kept.items()})
-        places = (np.cumsum(chosen) - chosen).astype(np.min_scalar_type(self.size))
-        fewer = replace(self, tables=tables, kept=kept)
-        return fewer._renumbered(self.segments.filter(chosen), places)
-
-    def _renumbered(self, segments: pl.DataFrame, places: Array) -> Reduced:
-        tables = {
-            name: table.with_columns(
-                pl.Series(SEGMENT, places[table[SEGMENT].to_numpy()], pl.Int64)
-            )
-            for name, table in self.tables.items()
-        }
-        kept = {name: values for name, values in self.kept.columns.items() if name != SEGMENT}
-        if SEGMENT in self.kept and segments.width:
-            kept[SEGMENT] = mapped(places.take, self.kept.columns[SEGMENT])
-        return replace(self, segments=segments, tables=tables, kept=Kept(kept))
+        tables, kept = selected(self.tables, self.kept, chosen)
+        return replace(self, segments=self.segments.filter(chosen), tables=tables, kept=kept)
 
 
 class Pile(Generic[Part]):

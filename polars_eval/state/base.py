@@ -14,11 +14,12 @@ from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array, sum_by
 from polars_eval.kernel.external import ranking_of
 from polars_eval.kernel.ranking import Ranking, SortCache
-from polars_eval.kernel.spill import Column, Kept, Spilled, in_memory, mapped
+from polars_eval.kernel.spill import Column, Kept, in_memory, mapped
 from polars_eval.kernel.steps import Statistic
 from polars_eval.state import columns, moments
 from polars_eval.state.columns import CELLS, ROWS, SEGMENT, WEIGHT, Measure, N
 from polars_eval.state.needs import Loss, Needs, RowValue
+from polars_eval.state.segments import selected
 
 
 @dataclass
@@ -53,11 +54,6 @@ class State:
     def is_binned(self) -> bool:
         """Whether fine bins stand in for the scores, as in a summary."""
         return columns.bins_table(0) in self.tables
-
-    @property
-    def is_spilled(self) -> bool:
-        """Whether the kept columns are in temporary files."""
-        return any(isinstance(column, Spilled) for column in self.kept.columns.values())
 
     def column(self, name: str) -> Array:
         if name not in self.cache:
@@ -161,14 +157,7 @@ class State:
 
     def only(self, chosen: Array, rows: Array) -> Self:
         """The segments that a mask chooses. `rows` are the indexes of their kept rows."""
-        places = (np.cumsum(chosen) - chosen).astype(np.min_scalar_type(self.size))
-        tables = {}
-        for name, table in self.tables.items():
-            own = table.filter(chosen[table[SEGMENT].to_numpy()])
-            numbers = pl.Series(SEGMENT, places[own[SEGMENT].to_numpy()], pl.Int64)
-            tables[name] = own.with_columns(numbers)
-        kept = Kept({name: values.take(rows) for name, values in self.kept.items()})
-        kept |= {SEGMENT: places.take(kept[SEGMENT])} if SEGMENT in kept else {}
+        tables, kept = selected(self.tables, self.kept, chosen, rows)
         return replace(self, size=int(chosen.sum()), tables=tables, kept=kept, cache={})
 
     @property
