@@ -110,11 +110,12 @@ class Cutoffs:
             arguments.named(key).alias(staged_key(index)) for index, key in enumerate(self.keys)
         ]
 
-    def expr(self, needed: pl.Expr) -> pl.Expr:
-        """Each row's threshold. Having none is an error only on rows where `needed` is true."""
+    def expr(self, columns: Iterable[pl.Expr]) -> pl.Expr:
+        """Each row's threshold. A row that is missing a value in `columns` need not have one."""
         if not self.keys:
             return pl.lit(self.fallback)
-        rows = pl.struct(keys=pl.struct(self._staged_keys()), needed=needed)
+        values = pl.struct(column.alias(str(index)) for index, column in enumerate(columns))
+        rows = pl.struct(keys=pl.struct(self._staged_keys()), values=values)
         return rows.map_batches(self._look_up, pl.Float64, is_elementwise=True)
 
     def _look_up(self, rows: pl.Series) -> pl.Series:
@@ -128,7 +129,10 @@ class Cutoffs:
         found = keys.join(own, keys.columns, "left", nulls_equal=True, maintain_order="left")
         if self.fallback is not None:
             return found["threshold"].fill_null(self.fallback)
-        if (lacking := found["threshold"].is_null() & rows.struct["needed"]).any():
+        lacking = found["threshold"].is_null()
+        for column in rows.struct["values"].struct.unnest() if lacking.any() else ():
+            lacking &= (column.fill_nan(None) if column.dtype.is_float() else column).is_not_null()
+        if lacking.any():
             unknown = given.filter(lacking).row(0)
             raise EvalError(
                 f"The threshold table has no threshold for {segment_text(self.keys, unknown)}, "

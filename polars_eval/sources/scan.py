@@ -51,8 +51,7 @@ class Scan:
     def _roles(self, spec: Spec) -> dict[str, pl.Expr]:
         if spec.cutoffs is not None and self.needs.predictions:
             given = (column for each in self.specs for column in each.columns.values())
-            needed = pl.all_horizontal(column.is_not_null() for column in given)
-            return spec.columns | {"threshold": spec.cutoffs.expr(needed)}
+            return spec.columns | {"threshold": spec.cutoffs.expr(given)}
         return spec.columns
 
     def _staged_name(self, model: int, role: str) -> str:

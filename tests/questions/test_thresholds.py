@@ -217,3 +217,12 @@ def test_weights_do_not_break_a_tie_between_thresholds():
     for weight in 1 / 3, 0.1, 0.7:
         task = log.eval.binary("y", score="s", weight=pl.lit(weight))
         assert task.pick_threshold(maximize="accuracy")["threshold"].item() == -29_999
+
+
+@pytest.mark.parametrize("column", ["y", "s"])
+@pytest.mark.parametrize("missing", [None, float("nan")])
+def test_a_row_that_is_left_out_needs_no_threshold(column, missing):
+    log = pl.DataFrame({"g": ["a", "a", "new"], "y": 1.0, "s": [0.9, 0.2, 0.5]})
+    log = log.with_columns(pl.Series(column, [*log[column][:2], missing]))
+    task = log.eval.binary("y", score="s", threshold=pl.DataFrame({"g": "a", "threshold": 0.3}))
+    assert task.metrics("recall").row(0) == (2, 1, 0.5)
