@@ -1,6 +1,6 @@
-"""The generated log behind the stored summaries of format version 2, and the script that wrote them.
+"""The generated log and the tasks behind the stored summaries of format version 2.
 
-Every later release must open those files, so this never replaces one: python tests/stored/make_v2.py
+Every later release must open those files. Run as a script, this writes only any that are missing.
 """
 
 from pathlib import Path
