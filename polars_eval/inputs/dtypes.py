@@ -106,6 +106,8 @@ def result_dtype(dtypes: Sequence[pl.DataType]) -> pl.DataType | None:
         return pl.concat(empties, how="vertical_relaxed").dtypes[0]
     # Equal instants in two time zones would fall on different days.
     zones = {getattr(dtype, "time_zone", None) for dtype in dtypes}
+    if zones == {None} and {dtype.base_type() for dtype in dtypes} == {pl.Date, pl.Datetime}:
+        return pl.Date()  # pandas stores dates as midnights. Other times fail `casts_exactly`.
     return common_dtype(dtypes) if len(zones) == 1 else None
 
 

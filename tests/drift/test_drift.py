@@ -214,6 +214,20 @@ def test_dates_against_times_of_day_in_a_zone_are_refused_with_a_fix_that_works(
     assert fixed.eval.drift(reference=dates)["psi"].item() == 0
 
 
+def test_a_key_may_be_a_date_on_one_side_and_midnight_on_the_other():
+    start = pl.lit(datetime(2026, 1, 1)) + pl.duration(days="tier")
+
+    def table(before, now):
+        reference = BEFORE.with_columns(cohort=before)
+        return NOW.with_columns(cohort=now).eval.drift("x", reference=reference, by="cohort")
+
+    day = start.dt.date()
+    assert_frame_equal(table(start, day), table(day, day))
+    assert_frame_equal(table(day, start), table(day, day))
+    with pytest.raises(pe.EvalError, match="The key 'cohort' is Datetime"):
+        table(day, start + timedelta(hours=12))
+
+
 def test_segments_on_one_side_stay_with_nulls():
     before = pl.DataFrame({"g": ["both", "gone", None], "x": 1}).cast({"g": pl.Categorical})
     now = pl.DataFrame({"x": 1, "g": ["both", "new", None], "t": [1, 2, 2]})

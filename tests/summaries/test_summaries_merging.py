@@ -1,7 +1,7 @@
 """Merging summaries that differ in their types or measures, and merging many of them."""
 
 import json
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from math import inf
 
@@ -37,6 +37,7 @@ def keyed(values, dtype=None):
     [
         (([NOON], pl.Datetime("ms")), ([NOON, NOON + MICROSECOND], pl.Datetime("us"))),
         (([timedelta(0)], pl.Duration("ms")), ([timedelta(0), MICROSECOND], pl.Duration("ns"))),
+        (([datetime(2024, 1, 1)], pl.Datetime("ns")), ([NOON.date(), date(2024, 1, 2)], pl.Date)),
         (([0.5], pl.Float32), ([0.5, 0.6], pl.Float64)),
         (([1], pl.Int64), ([1.0, 1.5], pl.Float64)),
         (([1], pl.Int64), ([1, 2**64 - 1], pl.UInt64)),
@@ -55,6 +56,8 @@ def test_keys_of_different_types_are_matched_exactly(first, second):
         (([0, 2**53 + 1], pl.Int64), ([0.5], pl.Float64)),
         (([NOON, datetime(9999, 1, 1)], pl.Datetime("ms")), ([NOON], pl.Datetime("ns"))),
         (([NOON], pl.Datetime("us")), ([NOON], pl.Datetime("us", "UTC"))),
+        (([NOON], pl.Datetime("us")), ([NOON.date()], pl.Date)),
+        (([datetime(2024, 1, 1)], pl.Datetime("us", "UTC")), ([NOON.date()], pl.Date)),
         (([1], pl.Int64), (["1"], pl.String)),
     ],
 )
