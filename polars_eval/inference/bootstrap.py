@@ -78,7 +78,7 @@ class Bootstrap:
         arguments.integer("seed", self.seed, 0)
         if arguments.integer("resamples", self.resamples, 2) > MOST_RESAMPLES:
             raise EvalError(f"resamples={self.resamples} is over the limit of {MOST_RESAMPLES:,}.")
-        cluster_of(self)
+        cluster_of(self)  # This refuses a cluster that is not a column.
 
 
 def cluster_of(options: Bootstrap) -> pl.Expr | None:
@@ -103,8 +103,9 @@ def resample(
     `summarise` takes an array of (resamples, entries), and keeps the entries on its last axis.
     """
     found: dict[str, Array] = {}
-    for cells in product((True, False), repeat=2):  # A group of metrics shares its cells.
-        if group := [m for m in metrics if (m.needs.only_counts, m.needs.unlabelled) == cells]:
+    # Metrics that read the same cells share their draws.
+    for reads in product((True, False), repeat=2):
+        if group := [m for m in metrics if (m.needs.only_counts, m.needs.unlabelled) == reads]:
             tiles = _resampled_tiles(group, states, evaluate, options)
             parts = zip(*([summarise(own) for own in draws] for draws in tiles), strict=True)
             found |= {

@@ -8,16 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polars_eval.inference.estimate import SIDES, Z95, denominator_of
+from polars_eval.inference.estimate import SIDES, Z95, binning_error, denominator_of, effective_rows
 from polars_eval.inference.intervals import Confidence, estimate
 from polars_eval.inference.paired import combined_errors
 from polars_eval.inference.ranks import RankModel
-from polars_eval.inference.unpaired import Groups, half_a_row, pearson_and_deviance
-from polars_eval.kernel.arrays import Array, effective_size, ratio
+from polars_eval.inference.unpaired import (
+    Groups,
+    is_bounded,
+    pearson_and_deviance,
+    values_and_sizes,
+    yates,
+)
+from polars_eval.kernel.arrays import Array, ratio
 from polars_eval.metrics.metric import Metric, OfRanks
 from polars_eval.state.base import State
 from polars_eval.state.binary import BinaryState
-from polars_eval.state.columns import ACTIVE, SQUARED_WEIGHT
+from polars_eval.state.columns import ACTIVE
 
 SLACK = 0.1
 """The textbook test stands unless the cautious one is weaker by this many standard errors."""
@@ -67,18 +73,15 @@ class Reading:
             alike = np.isnan(low) & (groups.rows > 1) & np.isfinite(found.design.effect)
             ends = np.where(alike, groups.value, [groups.low, groups.high])
             groups = groups._replace(low=ends[0], high=ends[1])
-        bounded = found is not None and found.span is not None
         if metric.is_total:
             groups = groups.per_weight(state.total)
-            bounded = metric.needs.only_counts and not metric.parts
         variance = np.full(state.size, np.nan)
         if isinstance(form, OfRanks) and form.is_auc and isinstance(state, BinaryState):
             variance = RankModel(form, state).delong_variance()
-        error = metric.error(state) if metric.error and state.is_binned else np.zeros(state.size)
-        rows = metric.basis(state)
-        size = effective_size(rows.total, rows.weighed_by(SQUARED_WEIGHT).total)
-        active = 1.0 * rows.weighed_by(ACTIVE).total
-        return cls(Values(value, low, high, error, variance, size, active), groups, bounded)
+        error, rows = binning_error(metric, state), metric.basis(state)
+        size, active = effective_rows(rows), 1.0 * rows.weighed_by(ACTIVE).total
+        values = Values(value, low, high, error, variance, size, active)
+        return cls(values, groups, is_bounded(metric, found))
 
     @classmethod
     def gathered(cls, parts: Sequence[Reading], at: Array) -> Reading:
@@ -147,9 +150,8 @@ def _p_value(before: Reading, after: Reading, certain: Array) -> Array:
     """
     from scipy.special import ndtr, stdtr
 
-    pearson, deviance = certain * abs(
-        pearson_and_deviance(before.groups, after.groups, before.bounded)
-    )
+    value, size = values_and_sizes(before.groups.beside(after.groups), before.bounded)
+    pearson, deviance = certain * abs(pearson_and_deviance(value, size, before.bounded))
     textbook = 2 * ndtr(-pearson)
     variances = np.stack([side.values.delong_variance for side in (before, after)])
     sizes = np.stack([side.values.size for side in (before, after)])
@@ -158,6 +160,6 @@ def _p_value(before: Reading, after: Reading, certain: Array) -> Array:
     delong = ratio(certain * abs(after.groups.value - before.groups.value), np.sqrt(variance))
     textbook = np.where(freedom > 0, 2 * stdtr(freedom, -delong), textbook)
     cautious = np.minimum(pearson, deviance)
-    correction = half_a_row(before.groups, after.groups).clip(max=1) / 2 if before.bounded else 0
+    correction = yates(value, size).clip(max=1) / 2 if before.bounded else 0
     cautious += SLACK - (SLACK + correction) * np.interp(cautious, FAR_TAIL, (0, 1))
     return np.asarray(np.maximum(textbook, 2 * ndtr(-cautious)))

@@ -5,19 +5,27 @@ Margins are each class's tp, fn and fp, on the first axis, for the units of `sta
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from polars_eval.inference.counts import STEP, score_limits, share_interval
-from polars_eval.inference.estimate import SIDES, Estimate, denominator_of, scale_of, widened
+from polars_eval.inference.estimate import (
+    SIDES,
+    Estimate,
+    denominator_of,
+    scale_of,
+    span_of,
+    typical_weight,
+    widened,
+)
 from polars_eval.inference.influence import Design, Influence, Records
 from polars_eval.inference.ranks import UNSEEN, RankModel, bias_of_maximum, ranking_interval
 from polars_eval.kernel.arrays import Array, effective_size, fold_runs, ratio
 from polars_eval.kernel.threads import interruptible
 from polars_eval.metrics.metric import AverageOfRanks, Metric, OfClasses, OfRanks, Ordinal, Share
 from polars_eval.state import columns
-from polars_eval.state.base import State
 from polars_eval.state.columns import ACTUAL, PREDICTED, SQUARED_WEIGHT
 from polars_eval.state.multiclass import MulticlassState, OneVsAll
 
@@ -33,15 +41,11 @@ def _margins(classes: OneVsAll) -> Array:
     return np.stack([classes.tp, classes.fn, classes.fp]).astype(np.float64)
 
 
-def _typical_weight(state: State) -> Array:
-    return ratio(state.weighed_by(SQUARED_WEIGHT).total, state.total)
-
-
 def _slopes(metric: Metric[Any], state: MulticlassState, at: Array) -> Array:
     """The slope in each margin. One evaluation moves one margin of one class in every segment."""
     own = state.occurring
     rank = np.arange(len(own.units)) - own.bounds[own.segment]
-    step = STEP * (at + _typical_weight(state)[own.segment])
+    step = STEP * (at + typical_weight(state)[own.segment])
     down, found = np.minimum(step, at / 2), np.zeros(at.shape)
     widest, chunk = rank.max(initial=0) + 1, max(VALUES_AT_A_TIME // max(len(rank), 1), 1)
     for first in interruptible(range(0, widest, chunk)):
@@ -109,7 +113,7 @@ def of_margins(metric: Metric[Any], form: OfClasses, state: MulticlassState) -> 
     """The binary method for a formula of counts, on every class's margins."""
     own, squared = state.occurring, state.occurring.weighed_by(SQUARED_WEIGHT)
     weight, squares, classes = _margins(own), _margins(squared), np.diff(own.bounds)
-    overall = _typical_weight(state)[own.segment]
+    overall = typical_weight(state)[own.segment]
     of_class = np.where(own.positives > 0, ratio(squared.positives, own.positives), overall)
     scale = scale_of(weight, squares, np.stack([of_class, of_class, overall]))
     # With many classes, a whole made-up row in every margin would swamp a small sample.
@@ -135,14 +139,13 @@ def of_margins(metric: Metric[Any], form: OfClasses, state: MulticlassState) -> 
             return with_absent_classes(np.stack(found), state, classes, metric.range[0])
         return np.stack(found)
 
-    span = metric.range if np.isfinite(metric.range).all() else None
-    value = metric.estimate(state)
-    return Estimate(metric, state, value, ends, lambda r: _influence(metric, state, r), span=span)
+    value, influence = metric.estimate(state), partial(_influence, metric, state)
+    return Estimate(metric, state, value, ends, influence, span=span_of(metric))
 
 
 def of_share(metric: Metric[Any], form: Share[Any], state: MulticlassState) -> Estimate:
     """Accuracy and its like: Wilson's interval with a scale for the hits and for the misses."""
-    squared, typical = state.weighed_by(SQUARED_WEIGHT), _typical_weight(state)
+    squared, typical = state.weighed_by(SQUARED_WEIGHT), typical_weight(state)
     hits, trials = 1.0 * form.hits(state), 1.0 * form.trials(state)
     if form.loss is None:
         of_hits = form.hits(squared)
@@ -181,7 +184,7 @@ def _ordinal_jumps(value: Array, power: int, state: MulticlassState) -> Array:
 
     The first is a miss from one end of the scale to the other. The second is a hit at one end.
     """
-    own, weight = state.occurring, UNSEEN * _typical_weight(state)
+    own, weight = state.occurring, UNSEEN * typical_weight(state)
     position = 1.0 * state.classes.positions(state.labels)[own.place]
     ends = [fold_runs(extreme, position, own.bounds) for extreme in (np.minimum, np.maximum)]
     labels = own.positives + own.tp + own.fp
@@ -212,15 +215,8 @@ def of_ordinal(metric: Metric[Any], form: Ordinal, state: MulticlassState) -> Es
     def ends(z: float, design: Design) -> Array:
         return np.asarray(2 * ranking_interval(share, variance / 4, jumps, widened(z, design)) - 1)
 
-    return Estimate(
-        metric,
-        state,
-        value,
-        ends,
-        lambda r: _influence(metric, state, r),
-        variance,
-        span=metric.range,
-    )
+    influence = partial(_influence, metric, state)
+    return Estimate(metric, state, value, ends, influence, variance, span=metric.range)
 
 
 def of_ranks(metric: Metric[Any], form: AverageOfRanks, state: MulticlassState) -> Estimate:
@@ -249,8 +245,9 @@ def of_ranks(metric: Metric[Any], form: AverageOfRanks, state: MulticlassState) 
     value, jumps = ratio(value, total), ratio(jumps, total**2)
     if form.by_support:  # A row also adds to the say of its own class.
         slope += np.nan_to_num(own_class - value[segment])
-    influence = Records.of(state, False).single(ratio(slope, total[segment]))
-    variance = Records.of(state, False).by_row(influence)
+    records = Records.of(state, False)
+    influence = records.single(ratio(slope, total[segment]))
+    variance = records.by_row(influence)
 
     def ends(z: float, design: Design) -> Array:
         found = ranking_interval(value, variance, jumps, widened(z, design))

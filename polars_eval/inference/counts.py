@@ -15,6 +15,7 @@ from polars_eval.inference.estimate import (
     by_cell,
     one_of_each_cell,
     scale_of,
+    span_of,
     widened,
     wilson,
 )
@@ -121,10 +122,12 @@ class CountModel:
         self.weight = count_array(counts)
         self.squares = self.weight if squared is None else count_array(squared)
         self.scale = scales(self.weight, None if squared is None else self.squares)
-        self.counts, self.own = counts, metric.formula if self.form is None else self.share
+        self.metric, self.counts = metric, counts
 
     def formula(self, weight: Array) -> Array:
-        return self.own(_Moved(self.counts, weight))
+        """The metric at other counts. A share is taken before its link."""
+        moved = _Moved(self.counts, weight)
+        return self.metric.formula(moved) if self.form is None else self.share(moved)
 
     def share(self, counts: Counts) -> Array:
         assert self.form is not None
@@ -148,13 +151,13 @@ class CountModel:
         return np.stack([self.formula(score_limits(weight, scale, s * parts)) for s in (-1, 1)])
 
 
-def model_of(metric: Metric[Any], state: BinaryState) -> CountModel:
-    squared = state.weighed_by(SQUARED_WEIGHT) if state.settings.weighted else None
-    return CountModel(metric, state, squared)
+def squared_counts(state: BinaryState) -> Counts | None:
+    """The counts in squared weights, or None for a task without weights."""
+    return state.weighed_by(SQUARED_WEIGHT) if state.settings.weighted else None
 
 
 def estimate(metric: Metric[Any], state: BinaryState) -> Estimate:
-    model = model_of(metric, state)
+    model = CountModel(metric, state, squared_counts(state))
     found = Estimate(
         metric,
         state,
@@ -162,12 +165,11 @@ def estimate(metric: Metric[Any], state: BinaryState) -> Estimate:
         lambda z, design: model.interval(widened(z, design)),
         lambda records: by_cell(records, model.slopes(model.weight)),
         link=None if model.form is None else model.form.link,
-        span=UNIT if model.form else metric.range if np.isfinite(metric.range).all() else None,
+        span=UNIT if model.form else span_of(metric),
     )
     if found.records.clusters is not None:
-        found.variance = (model.squares * np.nan_to_num(model.slopes(model.weight)) ** 2).sum(
-            axis=0
-        )
+        slopes = np.nan_to_num(model.slopes(model.weight))
+        found.variance = (model.squares * slopes**2).sum(axis=0)
     return found
 
 
@@ -176,7 +178,7 @@ def unseen_disagreement(metric: Metric[Any], state: BinaryState) -> Array:
 
     It is zero unless the weights within a class follow the prediction.
     """
-    model = model_of(metric, state)
+    model = CountModel(metric, state, squared_counts(state))
     slope, scale = np.nan_to_num(model.slopes(model.weight)), model.scale
     return np.asarray(
         (((slope[1::2] - slope[0::2]) * (scale[1::2] - scale[0::2])) ** 2).sum(axis=0)

@@ -76,11 +76,9 @@ class Estimate:
 
     @cached_property
     def records(self) -> Records:
-        return Records.of(self.state, self.metric.needs.only_counts and self._of_labels)
-
-    @property
-    def _of_labels(self) -> bool:
-        return ACTUAL in self.state.cells.columns
+        """Only cells that are keyed by label give all their rows the same influence."""
+        by_label = ACTUAL in self.state.cells.columns
+        return Records.of(self.state, self.metric.needs.only_counts and by_label)
 
     @cached_property
     def influence(self) -> Influence:
@@ -107,6 +105,30 @@ class Estimate:
     def on_own_scale(self, ends: Array) -> Array:
         ends = linked(self.link, ends)
         return np.stack([ends.min(axis=0), ends.max(axis=0)])
+
+
+def span_of(metric: Metric[Any]) -> tuple[float, float] | None:
+    """The metric's range, if it is bounded on both sides."""
+    return metric.range if np.isfinite(metric.range).all() else None
+
+
+def binning_error(metric: Metric[Any], state: State) -> Array:
+    """How far a summary's score bins can have moved the metric in each segment."""
+    return metric.error(state) if metric.error and state.is_binned else np.zeros(state.size)
+
+
+def effective_rows(state: State) -> Array:
+    return effective_size(state.total, state.weighed_by(SQUARED_WEIGHT).total)
+
+
+def typical_weight(state: State) -> Array:
+    """Σw² / Σw, which is the mean weight of a row that is drawn in proportion to its weight."""
+    return ratio(state.weighed_by(SQUARED_WEIGHT).total, state.total)
+
+
+def student_for_mean(z: float, design: Design, size: Array) -> Array:
+    """Student's critical value for a mean of `size` effective rows, or of fewer clusters."""
+    return student(z, np.minimum(design.freedom, size - 1))
 
 
 def one_of_each_cell() -> Counts:

@@ -94,7 +94,6 @@ class Clusters:
 
     def totals(self, values: Array) -> Array:
         """The sum over each unit."""
-
         totals = np.empty(self.bounds[-1])
 
         def fill(item: tuple[Block, slice]) -> None:
@@ -131,6 +130,7 @@ class Records:
 
     @classmethod
     def of(cls, state: State, only_counts: bool) -> Records:
+        """The records that all of a state's metrics share. With `only_counts`, cells may do."""
         of_rows = CLUSTER in state.kept or state.needs.paired_rows or not only_counts
         records: Records = state.cache.setdefault((cls, of_rows), cls(state, of_rows))
         return records

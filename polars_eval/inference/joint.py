@@ -18,6 +18,7 @@ from polars_eval.inference.counts import (
     count_array,
     finite_differences,
     score_limits,
+    squared_counts,
     unseen_weights,
 )
 from polars_eval.inference.estimate import (
@@ -26,13 +27,14 @@ from polars_eval.inference.estimate import (
     by_cell,
     denominator_of,
     scale_of,
+    span_of,
     widened,
 )
 from polars_eval.inference.influence import Influence, Records
 from polars_eval.kernel.arrays import Array, effective_size, ratio
 from polars_eval.metrics.metric import UNIT, Metric
 from polars_eval.state.binary import BinaryState
-from polars_eval.state.columns import COMPLETE, ROW_VALUE, SQUARED_WEIGHT, Measure
+from polars_eval.state.columns import COMPLETE, ROW_VALUE, Measure
 from polars_eval.state.counts import Counts
 from polars_eval.state.values import ABOVE_ZERO, BELOW_ZERO, REFUNDS, VALUE
 
@@ -142,12 +144,13 @@ class JointModel:
             # Rows that all have a label are no evidence that others could lack one.
             parts.append((own[0], scale_of(*own, typical) * own[0].any(axis=0)))
         self.cells = sum(len(part[0]) for part in parts)
+        """How many of the sums count rows: four, or six with the unlabelled ones."""
         self.values: list[tuple[slice, _Values]] = []
         """The values of each sign that occurs, with their place among the sums."""
         for sign in (1, -1) if metric.needs.value else ():
             if sign > 0 or count_array(counts.summed(REFUNDS)).any():
-                values, start = _Values.of(sign, counts, weight, squares), self.cells
-                start += 4 * len(self.values)
+                values = _Values.of(sign, counts, weight, squares)
+                start = self.cells + 4 * len(self.values)
                 self.values.append((slice(start, start + 4), values))
                 parts.append((values.total, values.scale))
         self.sums, scale = map(np.vstack, zip(*parts, strict=True))
@@ -202,14 +205,9 @@ class JointModel:
         return records.single(slope)
 
 
-def _model_of(metric: Metric[Any], state: BinaryState) -> JointModel:
-    squared = state.weighed_by(SQUARED_WEIGHT) if state.settings.weighted else None
-    return JointModel(metric, state, squared)
-
-
 def unseen_disagreement(metric: Metric[Any], state: BinaryState) -> Array:
     """As `counts.unseen_disagreement`, for a row that also has a value."""
-    model = _model_of(metric, state)
+    model = JointModel(metric, state, squared_counts(state))
     slopes, scale = model.slopes(model.sums + model.scale), model.scale[:4]
     rows = [slopes[:4], *(slopes[at] * values.unseen for at, values in model.values)]
     flagging = sum(abs(row[1::2] - row[0::2]) for row in rows)
@@ -217,14 +215,14 @@ def unseen_disagreement(metric: Metric[Any], state: BinaryState) -> Array:
 
 
 def estimate(metric: Metric[Any], state: BinaryState) -> Estimate:
-    model = _model_of(metric, state)
+    model = JointModel(metric, state, squared_counts(state))
     found = Estimate(
         metric,
         state.with_unlabelled if model.cells > 4 else state,
         1.0 * metric.estimate(state),
         lambda z, design: model.interval(widened(z, design)),
         model.influence,
-        span=metric.range if np.isfinite(metric.range).all() else None,
+        span=span_of(metric),
     )
     found.denominator = denominator_of(metric, state)
     return found

@@ -26,7 +26,7 @@ from polars_eval.metrics.metric import (
 )
 from polars_eval.state.binary import BinaryState
 from polars_eval.state.columns import ACTUAL, SQUARED_WEIGHT, change_total
-from polars_eval.state.needs import Needs
+from polars_eval.state.needs import Loss, Needs
 
 FEWEST = 5
 """A test that estimates its own variance from influences takes this many rows, or clusters."""
@@ -48,7 +48,7 @@ class Test(NamedTuple):
         return Test(np.where(undefined, np.nan, ends), np.where(undefined, np.nan, p_value))
 
 
-def _loss_of(metric: Metric[Any]) -> Any:
+def _loss_of(metric: Metric[Any]) -> Loss[Any] | None:
     return metric.form.loss if isinstance(metric.form, Mean | Share) else None
 
 
@@ -57,8 +57,9 @@ def needs_for(metric: Metric[Any], confidence: Confidence, models: int = 2) -> N
     loss, streams = _loss_of(metric), models <= MOST_STREAMED
     needs = Needs(paired_cells=confidence.resamples(metric), paired_rows=not streams)
     if loss is not None and streams:
-        guarded = isinstance(metric.form, Share) and confidence.weighted
-        return needs | confidence.needs([metric], influences=guarded) | Needs(changes=(loss,))
+        # A weighted share is also tested from its two intervals, which takes their correlation.
+        influences = isinstance(metric.form, Share) and confidence.weighted
+        return needs | confidence.needs([metric], influences) | Needs(changes=(loss,))
     if metric.needs.only_counts and streams and not confidence.clustered:
         return needs | confidence.needs([metric]) | Needs(paired_cells=True)
     if isinstance(metric.form, OfRanks) and metric.form.is_auc and not confidence.clustered:

@@ -18,7 +18,7 @@ import numpy as np
 
 from polars_eval.inference.changes import Reading
 from polars_eval.inference.estimate import Z95
-from polars_eval.inference.unpaired import Groups, signed_roots, yates
+from polars_eval.inference.unpaired import Groups, pearson_and_deviance, yates
 from polars_eval.kernel.arrays import Array, ratio
 from polars_eval.metrics.metric import Mean, Metric, OfRanks, Share, linked
 
@@ -176,5 +176,5 @@ def cautious_statistic(value: Array, size: Array, bounded: bool, certain: Array 
     Many tests together are judged far in the tail. As in `changes`, a bounded metric there takes
     the smaller of Pearson's statistic and the deviance, less half of Yates's correction.
     """
-    statistic = certain * abs(signed_roots(value, size, bounded)).min(axis=0)
+    statistic = certain * abs(pearson_and_deviance(value, size, bounded)).min(axis=0)
     return np.asarray(np.maximum(statistic - (yates(value, size) / 2 if bounded else 0), 0))

@@ -15,8 +15,9 @@ import numpy as np
 from polars_eval.caching import cached_property
 from polars_eval.inference.counts import unseen_weights
 from polars_eval.inference.estimate import SIDES, Estimate, denominator_of, widened, wilson
-from polars_eval.inference.influence import Design, Records
+from polars_eval.inference.influence import Design, Influence, Records
 from polars_eval.kernel.arrays import Array, effective_size, ratio
+from polars_eval.kernel.ranking import SortedRows
 from polars_eval.kernel.steps import RocSteps, Statistic
 from polars_eval.metrics.metric import Metric, OfRanks
 from polars_eval.state.binary import BinaryState
@@ -100,7 +101,7 @@ class RankModel:
         self.squared = state.weighed_by(SQUARED_WEIGHT)
 
     @cached_property
-    def _rows(self) -> Any:
+    def _rows(self) -> SortedRows:
         return self.state.problem.ranking.in_order()
 
     def slopes(self) -> Array:
@@ -186,7 +187,7 @@ def estimate(metric: Metric[Any], form: OfRanks, state: BinaryState) -> Estimate
             model.value, found.variance, (model.jumps() ** 2).sum(axis=1), reach
         )
 
-    def influence(records: Records) -> Any:
+    def influence(records: Records) -> Influence:
         return records.single(model.slopes())
 
     from_sort = form.is_auc and SQUARED_PLACEMENTS[0] in state.needs.statistics

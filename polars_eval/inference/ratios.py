@@ -6,14 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from polars_eval.inference.estimate import SIDES, Estimate, student
+from polars_eval.inference.estimate import (
+    SIDES,
+    Estimate,
+    effective_rows,
+    student_for_mean,
+    typical_weight,
+)
 from polars_eval.inference.influence import Design, Influence, Records
 from polars_eval.inference.sums import standard_error
-from polars_eval.kernel.arrays import Array, effective_size, ratio
+from polars_eval.kernel.arrays import Array, ratio
 from polars_eval.metrics.metric import Metric, SignedRatio
 from polars_eval.state import columns
 from polars_eval.state.base import State
-from polars_eval.state.columns import SQUARED_WEIGHT
 from polars_eval.state.needs import Loss, Needs
 
 
@@ -34,18 +39,17 @@ def estimate(metric: Metric[Any], form: SignedRatio, state: State) -> Estimate:
     Fieller's leans the way that the ratio errs when a few large rows make up the denominator.
     """
     value, total = metric.estimate(state), state.loss(form.bottom)
-    squared = state.weighed_by(SQUARED_WEIGHT).total
-    size = effective_size(state.total, squared)
+    size = effective_rows(state)
     if all(state.holds(loss.by_squared_weight) for loss in _squares(form)):
         sums = [state.loss(loss.by_squared_weight) for loss in _squares(form)]
     else:
-        sums = [state.loss(loss) * ratio(squared, state.total) for loss in _squares(form)]
+        sums = [state.loss(loss) * typical_weight(state) for loss in _squares(form)]
     of_top, of_both, of_bottom = (ratio(ratio(own, total), total) for own in sums)
     variance = of_top - 2 * value * of_both + value**2 * of_bottom
     variance = np.where(variance <= 1e-14 * of_top, 0, variance)
 
     def ends(z: float, design: Design) -> Array:
-        reach = student(z, np.minimum(design.freedom, size - 1))
+        reach = student_for_mean(z, design, size)
         scale = (reach * standard_error(design.effect, size)) ** 2
         delta = SIDES * np.sqrt(scale * variance)
         # Fieller's ends are the steps d at which d² is `scale` times the variance at value + d.

@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_eval.inference.influence import Clusters, Design, Records
 from polars_eval.inference.intervals import estimate
-from polars_eval.inference.unpaired import Groups, two_groups
+from polars_eval.inference.unpaired import Groups, is_bounded, two_groups
 from polars_eval.kernel.arrays import Array, effective_size, ratio, sum_by
 from polars_eval.kernel.curves import Curve
 from polars_eval.kernel.spill import Kept
@@ -101,15 +101,11 @@ class Rests:
             groups = groups.per_weight(both.total)
             value = groups.value
         own, rest = groups.take(np.arange(size)), groups.take(np.arange(size, 2 * size))
-        worse = np.sign(value[size:] - value[:size]) * (
-            1 if self.metric.direction == "higher" else -1
-        )
-        bounded = estimated.span is not None or (
-            self.metric.is_total and self.metric.needs.only_counts
-        )
+        sense = 1 if self.metric.direction == "higher" else -1
+        worse = sense * np.sign(value[size:] - value[:size])
         if design is not None:
             worse = np.where(np.isnan(design.effect[:size]), np.nan, worse)
-        found[tried] = worse * abs(two_groups(own, rest, bounded))
+        found[tried] = worse * abs(two_groups(own, rest, is_bounded(self.metric, estimated)))
         return found
 
 

@@ -7,9 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from polars_eval.inference.estimate import SIDES, Z95, Estimate, student, widened
+from polars_eval.inference.estimate import (
+    SIDES,
+    Z95,
+    Estimate,
+    effective_rows,
+    student,
+    student_for_mean,
+    typical_weight,
+    widened,
+)
 from polars_eval.inference.influence import Design, Influence, Records
-from polars_eval.kernel.arrays import Array, effective_size, ratio
+from polars_eval.kernel.arrays import Array, ratio
 from polars_eval.metrics.metric import LossRatio, Mean, Metric, OverExpected, SkewedMean, mean
 from polars_eval.state import columns
 from polars_eval.state.base import State
@@ -27,10 +36,6 @@ def needs_for(loss: Loss[Any], weighted: bool, skewed: bool) -> Needs:
     return Needs(losses=(loss, loss.squared, *by_squares, *[loss.cubed] * skewed))
 
 
-def _size(state: State) -> Array:
-    return effective_size(state.total, state.weighed_by(SQUARED_WEIGHT).total)
-
-
 def variance_of_mean(state: State, centre: Array, first: Array, second: Array) -> Array:
     """The sum of squared influences on a mean, from Σw²x and Σw²x². Mere rounding counts as 0."""
     spread = second - 2 * centre * first + centre**2 * state.weighed_by(SQUARED_WEIGHT).total
@@ -46,7 +51,7 @@ def _loss_variance(state: State, loss: Loss[Any]) -> Array:
 
 def _variance_by_size(state: State, loss: Loss[Any]) -> Array:
     """The variance of a mean loss if the weights are unrelated to the loss."""
-    typical = ratio(state.weighed_by(SQUARED_WEIGHT).total, state.total)
+    typical = typical_weight(state)
     first, second = (state.loss(each) * typical for each in (loss, loss.squared))
     return variance_of_mean(state, mean(state, loss), first, second)
 
@@ -65,7 +70,7 @@ def _loss_interval(
     design: Design,
 ) -> Array:
     """Student's interval on the log scale, for the mean of `loss` or for a ratio with it on top."""
-    first, size = mean(state, loss), _size(state)
+    first, size = mean(state, loss), effective_rows(state)
     spread = np.maximum(ratio(mean(state, loss.squared), first**2) - 1, 0)
     independent = size / design.effect  # Rows that repeat in a cluster show no more of the tail.
     # Satterthwaite's rule, for the tails of a gamma distribution with that relative variance.
@@ -89,11 +94,11 @@ def of_mean(metric: Metric[Any], form: Mean, state: State) -> Estimate:
         return records.single(ratio(losses - value[segment], state.total[segment]))
 
     def signed(z: float, design: Design) -> Array:
-        size = _size(state)
-        reach = student(z, np.minimum(design.freedom, size - 1))
+        size = effective_rows(state)
+        reach = student_for_mean(z, design, size)
         return np.asarray(value + SIDES * reach * standard_error(design.effect * variance, size))
 
-    found = Estimate(metric, state, value, signed, influence, variance, form.link, None)
+    found = Estimate(metric, state, value, signed, influence, variance, form.link, span=None)
     if metric.range[0] >= 0:
         skewed = partial(_loss_interval, state, form.loss, value, variance)
         found.ends, found.plain_ends = partial(skewed, TAIL), partial(skewed, 0)
@@ -101,9 +106,8 @@ def of_mean(metric: Metric[Any], form: Mean, state: State) -> Estimate:
 
 
 def needs_for_skewed(loss: Loss[Any], weighted: bool) -> Needs:
-    return needs_for(loss, weighted, True) | Needs(
-        losses=(loss.cubed.by_squared_weight,) * weighted
-    )
+    by_squares = (loss.cubed.by_squared_weight,) * weighted
+    return needs_for(loss, weighted, skewed=True) | Needs(losses=by_squares)
 
 
 def _by_squares(state: State, loss: Loss[Any]) -> Array:
@@ -123,7 +127,7 @@ def of_skewed_mean(metric: Metric[Any], form: SkewedMean, state: State) -> Estim
     A mean's variance grows with the mean by its third moment over its second, as a count's does.
     """
     found, loss = of_mean(metric, form, state), form.loss
-    value, size, variance = found.value, _size(state), _loss_variance(state, loss)
+    value, size, variance = found.value, effective_rows(state), _loss_variance(state, loss)
     first, second, third = (_by_squares(state, each) for each in (loss, loss.squared, loss.cubed))
     cubes = third - 3 * value * second + 3 * value**2 * first
     cubes -= value**3 * state.weighed_by(SQUARED_WEIGHT).total
@@ -132,7 +136,7 @@ def of_skewed_mean(metric: Metric[Any], form: SkewedMean, state: State) -> Estim
     growth = np.maximum(SIDES * np.nan_to_num(ratio(ratio(cubes, squares), state.total)), 0)
 
     def ends(z: float, design: Design) -> Array:
-        reach = student(z, np.minimum(design.freedom, size - 1)) * np.sqrt(design.effect)
+        reach = student_for_mean(z, design, size) * np.sqrt(design.effect)
         error = standard_error(variance, size)
         return np.asarray(value + SIDES * _score_reach(error**2, growth, reach))
 
@@ -177,7 +181,7 @@ def over_expected(metric: Metric[Any], form: OverExpected, state: BinaryState) -
 
 def of_ratio(metric: Metric[Any], form: LossRatio[Any], state: State) -> Estimate:
     value = form.to(metric.estimate(state))
-    variance = value**2 * ratio(np.maximum(form.variance(state), 0), _size(state))
+    variance = value**2 * ratio(np.maximum(form.variance(state), 0), effective_rows(state))
     # That takes the weights to be unrelated to the rows. The numerator shows how far off that is.
     effect = ratio(_loss_variance(state, form.loss), _variance_by_size(state, form.loss))
     variance = variance * np.where(effect > 0, effect, 1)
@@ -188,12 +192,14 @@ def of_ratio(metric: Metric[Any], form: LossRatio[Any], state: State) -> Estimat
 
     skewed = partial(_loss_interval, state, form.loss, value, variance)
     ends, plain = partial(skewed, TAIL), partial(skewed, 0)
-    return Estimate(metric, state, value, ends, influence, None, form.back, None, plain)
+    return Estimate(
+        metric, state, value, ends, influence, link=form.back, span=None, plain_ends=plain
+    )
 
 
 def of_median(metric: Metric[Any], state: RegressionState) -> Estimate:
     """Woodruff's method: the quantiles at the ends of the interval for the share below it."""
-    value, variance = metric.estimate(state), ratio(0.25, _size(state))
+    value, variance = metric.estimate(state), ratio(0.25, effective_rows(state))
 
     def quantiles(z: Array) -> Array:
         reach = np.nan_to_num(z * np.sqrt(variance) + 2 * variance)  # The last term is half a row.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polars_eval.inference.estimate import Z95
+from polars_eval.inference.estimate import Z95, binning_error
 from polars_eval.inference.intervals import estimate
 from polars_eval.inference.pooling import FEWEST_ROWS, Contrast, cautious_statistic, pools_of
 from polars_eval.inference.unpaired import Groups
@@ -23,7 +23,7 @@ EXACT = 1e12
 def against_value(metric: Metric[Any], state: State, target: float) -> Contrast:
     """Test the one segment of `state` by finding the widest interval that leaves `target` out."""
     found, value = estimate(metric, state), metric.estimate(state).astype(np.float64)
-    error = metric.error(state)[0] if metric.error and state.is_binned else 0
+    error = binning_error(metric, state)[0]
 
     def ends(z: float) -> Array:
         return found.on_own_scale(found.interval(z))[:, 0]

@@ -5,13 +5,14 @@ So whatever makes an interval allow for weights, clusters or few rows guards the
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polars_eval.inference.estimate import Z95, Estimate
 from polars_eval.inference.influence import Design
 from polars_eval.kernel.arrays import Array, ratio
+from polars_eval.metrics.metric import Metric
 
 
 class Groups(NamedTuple):
@@ -39,14 +40,22 @@ class Groups(NamedTuple):
         return self._replace(value=value, low=low, high=high)
 
     def beside(self, other: Groups) -> Groups:
+        """The two on a new first axis, so that each entry is tested against the other's."""
         return Groups(*(np.stack(pair) for pair in zip(self, other, strict=True)))
 
     def take(self, at: Array) -> Groups:
         return Groups(*(values[at] for values in self))
 
 
-def _effective_sizes(groups: Groups, bounded: bool) -> tuple[Array, Array, Array]:
-    """The values, their effective sizes, and the pooled value.
+def is_bounded(metric: Metric[Any], found: Estimate | None) -> bool:
+    """Whether the metric's `Groups` lie from 0 to 1, once a total is taken `per_weight`."""
+    if metric.is_total:
+        return metric.needs.only_counts and not metric.parts
+    return found is not None and found.span is not None
+
+
+def values_and_sizes(groups: Groups, bounded: bool) -> tuple[Array, Array]:
+    """The values and their effective sizes.
 
     A bounded value θ has the variance θ(1 - θ) / size, and any other has 1 / size. The size is read
     from the end of the interval that faces the other groups. For Wilson's it is the number of rows.
@@ -61,8 +70,11 @@ def _effective_sizes(groups: Groups, bounded: bool) -> tuple[Array, Array, Array
     # Light rows suggest such a miss, so they count in proportion to their weight.
     pooled = ratio(np.where(known, own * rows**2, 0).sum(axis=0), (rows * known).sum(axis=0))
     counted = np.minimum(weight * ratio(rows.sum(axis=0), weight.sum(axis=0)), rows)
-    size = np.where(used, 1 / np.fmax(own, pooled / counted), 0)
-    return value, size, ratio((size * value).sum(axis=0), size.sum(axis=0))
+    return value, np.where(used, 1 / np.fmax(own, pooled / counted), 0)
+
+
+def _pooled(value: Array, size: Array) -> Array:
+    return ratio((size * value).sum(axis=0), size.sum(axis=0))
 
 
 def _only_rounding(value: Array) -> Array:
@@ -73,9 +85,10 @@ def all_equal(groups: Groups, bounded: bool) -> float:
     """The p-value that all the groups are alike. For plain proportions it is Pearson's test."""
     from scipy.special import chdtrc
 
-    value, size, centre = _effective_sizes(groups, bounded)
+    value, size = values_and_sizes(groups, bounded)
     if _only_rounding(value):
         return 1.0
+    centre = _pooled(value, size)
     spread, freedom = centre * (1 - centre) if bounded else 1, len(value) - 1
     statistic = size @ (value - centre) ** 2 / spread
     p_value = float(chdtrc(freedom, statistic))
@@ -95,21 +108,19 @@ def two_groups(first: Groups, second: Groups, bounded: bool) -> Array:
     A search looks far into the tail. There Pearson's statistic overstates a surplus of rare events,
     and the deviance overstates a lack of them, so this is the smaller of the two.
     """
-    pearson, deviance = pearson_and_deviance(first, second, bounded)
+    value, size = values_and_sizes(first.beside(second), bounded)
+    pearson, deviance = pearson_and_deviance(value, size, bounded)
     return np.asarray(np.where(abs(pearson) < abs(deviance), pearson, deviance))
 
 
-def pearson_and_deviance(first: Groups, second: Groups, bounded: bool) -> Array:
-    """The signed roots of the two statistics. They differ only for a bounded metric."""
-    value, size, _ = _effective_sizes(first.beside(second), bounded)
-    return signed_roots(value, size, bounded)
+def pearson_and_deviance(value: Array, size: Array, bounded: bool) -> Array:
+    """The signed roots of the two statistics, for two values and their effective sizes.
 
-
-def signed_roots(value: Array, size: Array, bounded: bool) -> Array:
-    """`pearson_and_deviance` of two values and their effective sizes, along the first axis."""
+    They differ only for a bounded metric.
+    """
     from scipy.special import rel_entr
 
-    centre = ratio((size * value).sum(axis=0), size.sum(axis=0))
+    centre = _pooled(value, size)
     pearson = deviance = (size * (value - centre) ** 2).sum(axis=0)
     if bounded:
         pearson = pearson / (centre * (1 - centre))
@@ -121,15 +132,8 @@ def signed_roots(value: Array, size: Array, bounded: bool) -> Array:
     return np.where((size > 0).all(axis=0), signed, np.nan)
 
 
-def half_a_row(first: Groups, second: Groups) -> Array:
-    """Yates's continuity correction for a bounded metric, in standard errors."""
-    value, size, _ = _effective_sizes(first.beside(second), bounded=True)
-    return yates(value, size)
-
-
 def yates(value: Array, size: Array) -> Array:
-    """`half_a_row` of two values and their effective sizes, along the first axis."""
-    centre = ratio((size * value).sum(axis=0), size.sum(axis=0))
-    return np.asarray(
-        np.nan_to_num(np.sqrt(ratio((1 / size).sum(axis=0), centre * (1 - centre))) / 2)
-    )
+    """Yates's continuity correction between two bounded values, in standard errors."""
+    centre = _pooled(value, size)
+    half_a_row = np.sqrt(ratio((1 / size).sum(axis=0), centre * (1 - centre))) / 2
+    return np.asarray(np.nan_to_num(half_a_row))

@@ -129,23 +129,25 @@ class Changes:
     def read(self, *others: Question) -> tuple[Snapshot, Snapshot]:
         """Read the reference, and then the current rows, which also answer the `others`."""
         before, finer = self.read_reference(), self.pairing.time | self.held.current
-        after = self._read(self.current, self.pairing.keys.current, finer, 0, *others)
+        keys = self.pairing.keys.current
+        after = self._read(self.current, keys, finer, self.questions[0], *others)
         return before, after
 
     def read_reference(self) -> Snapshot:
+        keys, finer = self.pairing.keys.reference, self.held.reference
         with in_the_reference():
-            before = self._read(self.reference, self.pairing.keys.reference, self.held.reference, 1)
+            before = self._read(self.reference, keys, finer, self.questions[1])
             states = before.slice(self.pairing.sets[0][0]).states
         if not states[0].sum(ROWS).any():
             raise EvalError(EMPTY_REFERENCE)
         return before
 
     def _read(
-        self, source: Source, keys: Keys, finer: Keys, side: int, *others: Question
+        self, source: Source, keys: Keys, finer: Keys, question: Metrics, *others: Question
     ) -> Snapshot:
         sets = [[*names, *finer] for names, _ in self.pairing.sets]
-        snapshot = source.read([self.questions[side], *others], keys | finer, sets)
-        if message := snapshot.broken_rule(self.questions[side]):
+        snapshot = source.read([question, *others], keys | finer, sets)
+        if message := snapshot.broken_rule(question):
             raise EvalError(message)
         return snapshot
 
