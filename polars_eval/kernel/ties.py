@@ -16,7 +16,7 @@ from polars_eval.kernel.sorting import SortInput
 from polars_eval.kernel.threads import in_threads
 
 SAMPLE = 1 << 13
-"""Shorter inputs than eight times this are simply sorted."""
+"""The rows that are sampled. An input under eight times as long is simply sorted."""
 SLOT_BITS = 16
 MULTIPLIER = 0x9E3779B97F4A7C15
 """This is Fibonacci hashing: the leading bits of the product depend on all those of the score."""

@@ -86,7 +86,8 @@ def _at_path(given: str) -> list[str]:
 
 def _matches(given: str, pattern: str, storage_options: StorageOptions) -> list[str]:
     """The files that match, without empty ones, and without hidden ones unless named."""
-    # This is the listing behind `pl.scan_parquet`. No public function gives it without reading.
+    # This is the listing behind `pl.scan_parquet`. No public function gives it without reading,
+    # except `scan_external_reader`, which takes no storage options.
     from polars.io._expand_paths import _expand_paths
 
     try:
