@@ -20,6 +20,8 @@ class Classes:
     def __init__(
         self, settings: Settings, dtype: pl.DataType, predicted_dtype: pl.DataType | None = None
     ) -> None:
+        if dtype == pl.Null and predicted_dtype is not None and "predicted" in settings.names:
+            dtype = pl.String() if is_text(predicted_dtype) else predicted_dtype
         self.settings, self.dtype, self.predicted_dtype = settings, dtype, predicted_dtype
         self.declared: pl.Series | None = None
         self.source = "classes="
@@ -37,17 +39,22 @@ class Classes:
         if self.settings.score_classes is None:
             return None
         scored = labels.label_series(self.settings.score_classes)
-        if self.settings.classes_from_names and is_number(self.dtype):
-            names = scored.str.to_lowercase().replace({"false": "0", "true": "1"})
-            scored = names.cast(pl.Float64, strict=False)
-            if scored.has_nulls():
-                raise EvalError(
-                    f"{self.settings.names['actual']!r} holds numbers, but the score columns "
-                    f"{listing(self.settings.score_classes)} are not named after them. Pass "
-                    "classes=[...] in the columns' order, or a mapping, as in "
-                    "scores={0: column, ...}."
-                )
-        return scored
+        if not (self.settings.classes_from_names and is_number(self.dtype)):
+            return scored
+        names = scored.str.to_lowercase().replace({"false": "0", "true": "1"})
+        numbers = names.cast(pl.Float64, strict=False)
+        if not numbers.has_nulls():
+            return numbers
+        if self.dtype.is_float():  # pandas stores text labels that are all missing as NaN.
+            return scored
+        raise self._unmatched_names()
+
+    def _unmatched_names(self) -> EvalError:
+        return EvalError(
+            f"{self.settings.names['actual']!r} holds numbers, but the score columns "
+            f"{listing(self.settings.score_classes or ())} are not named after them. Pass "
+            "classes=[...] in the columns' order, or a mapping, as in scores={0: column, ...}."
+        )
 
     @property
     def known(self) -> pl.Series | None:
@@ -71,6 +78,10 @@ class Classes:
     def check(self, seen: Seen) -> None:
         """Raise unless the labels that were seen are consistent and are all known classes."""
         labels.check_kinds(seen)
+        scored, actual = self.score_classes, seen[self.settings.names["actual"]]
+        is_unmatched = scored is not None and _text_and_numbers(scored.dtype, actual.dtype)
+        if is_unmatched and self.settings.classes_from_names and len(actual):
+            raise self._unmatched_names()
         if self.settings.classes is None:
             labels.check_whole(
                 seen, "Pass scores as scores=..., or list the labels in classes=[...]."
@@ -94,6 +105,10 @@ class Classes:
         """`classes` as results show them: in the type of `actual`."""
         if self.dtype == pl.Null:
             return classes
+        source = self.predicted_dtype if self.known is None else self.known.dtype
+        if source is not None and _text_and_numbers(self.dtype, source):
+            # These pass `check` only if one side has no label yet, and then its type means nothing.
+            return classes.cast(pl.String)
         has_own_categories = isinstance(self.dtype, pl.Categorical) and not (
             self.dtype.categories.is_global()
         )
@@ -120,6 +135,10 @@ class Classes:
                 f"({listing(classes)}). Pass classes=[...] from lowest to highest, or use an Enum."
             )
         return classes.cast(pl.Float64).to_numpy()
+
+
+def _text_and_numbers(*dtypes: pl.DataType) -> bool:
+    return any(map(is_text, dtypes)) and any(map(is_number, dtypes))
 
 
 def locate(values: pl.Series, classes: pl.Series) -> NDArray[np.int32]:

@@ -62,6 +62,10 @@ class MulticlassState(ClassifierState):
 
     def require_comparable(self, reference: Self) -> None:
         """Classes that are only found in the rows may come and go, but not all at once."""
+        if self.settings.classes_from_names and (
+            self.settings.score_classes == reference.settings.score_classes
+        ):  # Names such as "1" are numbers only on a side that has its numeric labels.
+            return
         own, theirs = sorted(self.labels), sorted(reference.labels)
         pairs = (self.settings, own, theirs), (reference.settings, theirs, own)
         strays = any((s.classes or s.score_classes) and set(b) - set(a) for s, a, b in pairs)

@@ -298,3 +298,43 @@ def test_a_chart_shows_the_rows_behind_the_metric():
     assert [point["n"] for point in points] == SCORED["g"].value_counts().sort("g")[
         "count"
     ].to_list()
+
+
+@pytest.mark.parametrize(
+    "blank", [pl.lit(None), pl.lit(float("nan")), pl.lit(None, pl.String)], ids=str
+)
+@pytest.mark.parametrize("classes", [["a", "b"], [0, 1]], ids=str)
+@pytest.mark.parametrize("given", ["predicted", "classes", "names", "mapping"])
+def test_a_day_with_no_classes_yet_whatever_type_its_reader_gave_it(blank, classes, given):
+    names = list(map(str, classes))
+    scores = dict(zip(names, ([0.9, 0.2, 0.3, 0.4], [0.1, 0.8, 0.7, 0.6]), strict=True))
+    before = pl.DataFrame({"y": classes * 2, "p": classes + classes[1:] * 2} | scores)
+    arguments = {
+        "predicted": {"predicted": "p"},
+        "classes": {"predicted": "p", "classes": classes},
+        "names": {"scores": names},
+        "mapping": {"scores": dict(zip(classes, names, strict=True))},
+    }[given]
+    day = before.with_columns(y=blank)
+    task = day.eval.multiclass("y", **arguments)
+    found = task.one_vs_all("selection_rate")
+    assert found["selection_rate"].to_list() == [0.25, 0.75]
+    assert found["class_label"].to_list() in (classes, names)
+    assert_same(
+        day.lazy().eval.multiclass("y", **arguments).one_vs_all("selection_rate").collect(), found
+    )
+    each = pl.col("y").eval.multiclass(**arguments).one_vs_all("selection_rate")
+    assert day.select(each).item().to_list() == found.to_dicts()
+    assert task.changes(before, "selection_rate_macro")["difference"].to_list() == [0]
+    merged = task.summarize() + before.eval.multiclass("y", **arguments).summarize()
+    assert merged.one_vs_all("recall").select("class_label", "recall").rows() == [
+        (classes[0], 0.5),
+        (classes[1], 1),
+    ]
+
+
+@pytest.mark.parametrize("dtype", [pl.Int64, pl.Float64])
+def test_real_numbers_beside_score_columns_with_other_names_are_still_refused(dtype):
+    log = pl.DataFrame({"y": pl.Series([0, None], dtype=dtype), "a": 0.4, "b": 0.6})
+    with pytest.raises(pe.EvalError, match="'a', 'b' are not named after them"):
+        log.eval.multiclass("y", scores=["a", "b"]).metrics()
