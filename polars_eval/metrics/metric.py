@@ -326,6 +326,25 @@ def share(
     return Metric(name, meaning, formula, needs, direction, UNIT, form, (form.trials,))
 
 
+def share_of_rows(
+    name: str, meaning: str, direction: Direction, hit: Loss[Any]
+) -> Metric[HasLosses]:
+    """The mean of a value that is 0 or 1 on each row."""
+    form = Share[HasLosses](lambda s: s.loss(hit), whole, paired=True, binary=False, loss=hit)
+    return share(name, meaning, direction, form, Needs(losses=(hit,)))
+
+
+def requiring(metric: Metric[Read], check: Callable[[Settings], None]) -> Metric[Read]:
+    """A metric of columns that a task may lack. `check` raises for such a task."""
+
+    def for_task(settings: Settings) -> Metric[Read]:
+        check(settings)
+        return checked
+
+    checked = replace(metric, for_task=for_task)
+    return checked
+
+
 def needing_no_label(metric: Metric[Read]) -> Metric[Read]:
     """A metric that ignores the labels, taken over every row that has a prediction."""
 

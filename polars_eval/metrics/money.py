@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from polars_eval.errors import EvalError
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array, ratio
 from polars_eval.metrics.counts import Count, fn, fp, positives, tn, tp
-from polars_eval.metrics.metric import ANY, UNIT, Direction, Metric, OfCounts
+from polars_eval.metrics.metric import ANY, UNIT, Direction, Metric, OfCounts, requiring
 from polars_eval.rows.base import Rule
 from polars_eval.state.counts import Counts
 from polars_eval.state.needs import PREDICTIONS, Needs
@@ -18,15 +16,14 @@ VALUE_SUMS = PREDICTIONS | Needs(value=True)
 
 
 def _needing_value(metric: Metric[Counts]) -> Metric[Counts]:
-    def for_task(settings: Settings) -> Metric[Counts]:
+    def check(settings: Settings) -> None:
         if "value" not in settings.names:
             raise EvalError(
                 f"{metric.name!r} sums an amount for each row, and this task has none. "
                 'Name its column, as in value="amount".'
             )
-        return metric
 
-    return replace(metric, for_task=for_task)
+    return requiring(metric, check)
 
 
 def _total(name: str, meaning: str, direction: Direction, cell: Count) -> Metric[Counts]:

@@ -27,6 +27,7 @@ from polars_eval.metrics.metric import (
     mean_loss,
     needing_no_label,
     share,
+    share_of_rows,
     whole,
 )
 from polars_eval.metrics.probability import squared_miss, surprise
@@ -145,11 +146,8 @@ def _ece(state: MulticlassState) -> Array:
 
 def _top_k(name: str, k: float) -> Metric[MulticlassState]:
     hit: Loss[MulticlassRows] = Loss(f"top_{k:.0f}", lambda r: (r.true_rank < k).cast(pl.Float64))
-    form: Share[MulticlassState] = Share(
-        lambda state: state.loss(hit), whole, paired=True, binary=False, loss=hit
-    )
     meaning = "Share of rows whose actual class is among the k highest scores."
-    return replace(share(name, meaning, "higher", form, Needs(losses=(hit,))), needs_scores=True)
+    return replace(share_of_rows(name, meaning, "higher", hit), needs_scores=True)
 
 
 def _other(

@@ -19,17 +19,15 @@ from polars_eval.inputs import quantiles
 from polars_eval.inputs.spec import Settings
 from polars_eval.metrics.metric import (
     ANY,
-    Direction,
     Entry,
     Family,
     Metric,
-    Share,
     mean_loss,
-    share,
-    whole,
+    requiring,
+    share_of_rows,
 )
 from polars_eval.rows.regression import RegressionRows
-from polars_eval.state.needs import Loss, Needs
+from polars_eval.state.needs import Loss
 from polars_eval.state.regression import OF_ALL_LEVELS, RegressionState
 
 QuantileMetric = Metric[RegressionState]
@@ -42,16 +40,8 @@ def _pinball_loss(rows: RegressionRows, level: float) -> pl.Expr:
     return error * pl.when(error > 0).then(1 - level).otherwise(-level)
 
 
-def _share_of_rows(
-    name: str,
-    meaning: str,
-    direction: Direction,
-    key: str,
-    test: Callable[[RegressionRows], pl.Expr],
-) -> QuantileMetric:
-    hit = Loss[RegressionRows](key, lambda rows: test(rows).cast(pl.Float64))
-    form = Share[RegressionState](lambda s: s.loss(hit), whole, paired=True, binary=False, loss=hit)
-    return share(name, meaning, direction, form, Needs(losses=(hit,)))
+def _hit(name: str, test: Callable[[RegressionRows], pl.Expr]) -> Loss[RegressionRows]:
+    return Loss(name, lambda rows: test(rows).cast(pl.Float64))
 
 
 def _lacking(name: str, what: str, settings: Settings) -> EvalError:
@@ -76,13 +66,11 @@ def _at_levels(build: Build, name: str, *wanted: float) -> QuantileMetric:
 
 
 def _of_all_levels(metric: QuantileMetric, fewest: int) -> QuantileMetric:
-    def for_task(settings: Settings) -> QuantileMetric:
+    def check(settings: Settings) -> None:
         if len(settings.levels) < fewest:
             raise _lacking(metric.name, "quantiles" if fewest == 1 else "two quantiles", settings)
-        return checked
 
-    checked = replace(metric, for_task=for_task)
-    return checked
+    return requiring(metric, check)
 
 
 def _pinball(name: str, level: float) -> QuantileMetric:
@@ -100,19 +88,16 @@ def _pinball(name: str, level: float) -> QuantileMetric:
 
 def _below(name: str, level: float) -> QuantileMetric:
     meaning = "Share of actual values at or below that quantile."
-    below = _share_of_rows(name, meaning, None, f"below_{level}", lambda rows: rows.at_most(level))
-    return replace(below, ideal=level)
+    below = _hit(f"below_{level}", lambda rows: rows.at_most(level))
+    return replace(share_of_rows(name, meaning, None, below), ideal=level)
 
 
 def _coverage(name: str, low: float, high: float) -> QuantileMetric:
-    coverage = _share_of_rows(
-        name,
-        "Share of actual values in the central interval, ends included: 0.8 runs from 0.1 to 0.9.",
-        None,
-        f"between {low} and {high}",
-        lambda rows: rows.at_least(low) & rows.at_most(high),
+    meaning = (
+        "Share of actual values in the central interval, ends included: 0.8 runs from 0.1 to 0.9."
     )
-    return replace(coverage, ideal=quantiles.rounded(high - low))
+    inside = _hit(f"between {low} and {high}", lambda rows: rows.at_least(low) & rows.at_most(high))
+    return replace(share_of_rows(name, meaning, None, inside), ideal=quantiles.rounded(high - low))
 
 
 def _width(name: str, low: float, high: float) -> QuantileMetric:
@@ -133,9 +118,8 @@ def _interval_score(name: str, low: float, high: float) -> QuantileMetric:
 
 
 def _quantile_loss(rows: RegressionRows) -> pl.Expr:
-    return reduce(add, (_pinball_loss(rows, level) for level in rows.quantiles)) / len(
-        rows.quantiles
-    )
+    losses = [_pinball_loss(rows, level) for level in rows.quantiles]
+    return reduce(add, losses) / len(losses)
 
 
 def _crossed(rows: RegressionRows) -> pl.Expr:
@@ -181,12 +165,11 @@ OF_QUANTILES: list[Entry[RegressionState]] = [
         _levels,
     ),
     _of_all_levels(
-        _share_of_rows(
+        share_of_rows(
             "crossing_rate",
             "Share of rows in which a quantile lies above one of a higher level.",
             "lower",
-            CROSSED,
-            _crossed,
+            _hit(CROSSED, _crossed),
         ),
         fewest=2,
     ),

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array, ratio
 from polars_eval.metrics.counts import correlation
 from polars_eval.metrics.metric import (
@@ -24,6 +23,7 @@ from polars_eval.metrics.metric import (
     SignedRatio,
     mean,
     mean_loss,
+    requiring,
 )
 from polars_eval.rows.regression import RegressionRows
 from polars_eval.state.columns import ACTUAL, PREDICTED
@@ -171,13 +171,7 @@ def _of_a_point(entry: Entry[RegressionState]) -> Entry[RegressionState]:
         return replace(
             entry, build=lambda name, number: _of_a_point(entry.build(name, number)).example
         )
-
-    def for_task(settings: Settings) -> Metric[RegressionState]:
-        settings.require_point_prediction(repr(entry.name))
-        return checked
-
-    checked = replace(entry, for_task=for_task)
-    return checked
+    return requiring(entry, lambda settings: settings.require_point_prediction(repr(entry.name)))
 
 
 _OF_ERRORS: list[Entry[RegressionState]] = [

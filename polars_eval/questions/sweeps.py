@@ -90,7 +90,8 @@ def interval_end(metric: Metric[Any], end: str) -> Metric[Any]:
         assert sweep.ends is not None
         return np.asarray(sweep.ends(metric)[int(end == "high")])
 
-    return replace(metric, name=f"{metric.name}_{end}", formula=formula, form=NoInterval())
+    name = f"{metric.name}_{end}"
+    return replace(metric, name=name, formula=formula, form=NoInterval(), for_task=None)
 
 
 def threshold_sweep(
