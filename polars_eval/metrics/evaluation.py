@@ -61,10 +61,10 @@ def parse(expr: pl.Expr) -> tuple[Operation | None, Sequence[pl.Expr]]:
     return None, ()
 
 
-def _subexpressions(expr: pl.Expr) -> Iterator[pl.Expr]:
+def subexpressions(expr: pl.Expr) -> Iterator[pl.Expr]:
     yield expr
     for operand in expr.meta.pop():
-        yield from _subexpressions(operand)
+        yield from subexpressions(operand)
 
 
 class Evaluator:
@@ -99,7 +99,7 @@ class Evaluator:
         ]
         dtype = dtype_of(self.expr, schema)
         in_floats = dtype.is_float() or any(
-            _multiplies_counts(part, schema) for part in _subexpressions(self.expr) if counts
+            _multiplies_counts(part, schema) for part in subexpressions(self.expr) if counts
         )
         widened = dict.fromkeys(counts, pl.Float64() if in_floats else pl.Int128())
         schema = {**schema, **widened}

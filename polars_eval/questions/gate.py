@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
-from itertools import permutations
+from itertools import permutations, product
 from typing import Any, ParamSpec
 
 import numpy as np
 import polars as pl
 
-from polars_eval.errors import CheckFailed, EvalError
+from polars_eval.errors import CheckFailed, EvalError, listing
 from polars_eval.inference.estimate import rows_in
 from polars_eval.inference.intervals import CI
 from polars_eval.inputs import arguments
+from polars_eval.inputs.expressions import is_constant
 from polars_eval.inputs.segments import with_keys
 from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array
 from polars_eval.kinds import unit_of
 from polars_eval.metrics import formulas
-from polars_eval.metrics.evaluation import Evaluator
+from polars_eval.metrics.evaluation import Evaluator, parse, subexpressions
+from polars_eval.metrics.metric import Metric
 from polars_eval.questions import request
+from polars_eval.questions.changes import VERDICTS
 from polars_eval.questions.metrics import MetricColumns, class_columns, confidence_of
 from polars_eval.questions.question import Answer, SegmentQuestion, Slice
 from polars_eval.state.base import State
@@ -89,6 +93,8 @@ class Gate(SegmentQuestion):
         self.unit = unit_of(settings)
         self.columns = self._columns(settings, list(map(_metric_of, names)), ci)
         self.by_name = {metric.name: metric for metric in self.columns.metrics}
+        for name, condition in product(verdicts, self.conditions):
+            _require_possible_verdicts(condition, name, self.by_name[_metric_of(name)])
         self.evaluators = [
             Evaluator(formulas.condition("check", condition, types), self.columns.metrics, settings)
             for condition in self.conditions
@@ -242,6 +248,20 @@ def _split(condition: pl.Expr, keys: Mapping[str, pl.DataType]) -> list[pl.Expr]
         ):
             return _split(left, keys) + _split(right, keys)
     return [condition]
+
+
+def _require_possible_verdicts(condition: pl.Expr, name: str, metric: Metric[Any]) -> None:
+    """Refuse a comparison such as `recall_verdict != "Worse"`, which would pass any model."""
+    possible = [*VERDICTS[metric.direction], "unclear"]
+    for part in subexpressions(condition):
+        operation, operands = parse(part)
+        if operation not in (operator.eq, operator.ne, pl.Expr.eq_missing, pl.Expr.ne_missing):
+            continue
+        for column, other in permutations(operands):
+            if column.meta.eq(pl.col(name)) and is_constant(other):
+                word = pl.select(other).item()
+                if word is not None and word not in possible:
+                    raise EvalError(f"{name!r} is never {word!r}. Use one of {listing(possible)}.")
 
 
 def _text_of(condition: pl.Expr) -> str:

@@ -76,3 +76,16 @@ def test_a_condition_that_looks_across_rows_is_refused(other):
 )
 def test_a_condition_within_a_row_is_taken(condition):
     assert TASK.check(condition, by="region").height == 2
+
+
+@pytest.mark.parametrize(
+    ("condition", "message"),
+    [
+        (pl.col("recall_verdict") != "Worse", "never 'Worse'. Use one of 'worse', 'better'"),
+        (~(pl.col("recall_verdict") == "lower") | (recall > 2), "never 'lower'"),
+        (pl.col("selection_rate_verdict").ne_missing("worse"), "one of 'lower', 'higher'"),
+    ],
+)
+def test_a_verdict_that_cannot_occur_is_refused(condition, message):
+    with pytest.raises(pe.EvalError, match=message):
+        TASK.check(condition, reference=LOG)
