@@ -91,10 +91,9 @@ def number(argument: str, value: Any) -> float:
 
 
 def confidence(argument: str, value: object) -> float:
-    level = number(argument, value)
-    if not 0 < level < 1:
+    if not isinstance(value, Real | Decimal) or not 0 < float(value) < 1:
         raise EvalError(f"{argument}={value!r} must lie between 0 and 1, as in {argument}=0.95.")
-    return level
+    return float(value)
 
 
 def require_size(what: str, fix: str, **factors: int) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
+from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence, ValuesView
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -37,6 +38,8 @@ def specs_of(roles: Callable[..., Spec], data: Data, actual: Column, **given: An
 
     Models that come from a list, a selector or a mapping are named, even if there is only one.
     """
+    # Each model reads the shared arguments again, which would find an iterator empty.
+    given = {name: list(own) if isinstance(own, Iterator) else own for name, own in given.items()}
     predictions = {a: given[a] for a in (*ONE_COLUMN, *MANY_COLUMNS) if given.get(a) is not None}
     models = _models(predictions, data)
 
@@ -102,7 +105,7 @@ def _by_model(argument: str, value: Any, data: Data) -> dict[str, Any] | None:
             return None
         pairs = [(str(name), own) for name, own in value.items()]
     elif argument in ONE_COLUMN and (
-        isinstance(value, list | tuple | Iterator | KeysView) or arguments.selects_several(value)
+        isinstance(value, list | tuple | KeysView | ValuesView) or arguments.selects_several(value)
     ):
         items = (own for item in arguments.as_list(value) for own in _columns(argument, item, data))
         pairs = [(_name_of(argument, item), item) for item in items]
@@ -167,8 +170,7 @@ def threshold_of(given: ModelThreshold, model: str | None, data: Data) -> Thresh
         return threshold_of({str(name): own for name, own in given.items()}[model], model, data)
     if not isinstance(given, pl.DataFrame | pl.LazyFrame):
         return given
-    schema = given.collect_schema()
-    if schema.names()[:1] != [MODEL]:
+    if MODEL not in takewhile(lambda name: name != "threshold", given.collect_schema()):
         return given
     # For one unnamed model, `model` may also be an ordinary key, as in a log that was unpivoted.
     if model is None and (data is None or MODEL in data.collect_schema()):
@@ -186,7 +188,7 @@ def threshold_of(given: ModelThreshold, model: str | None, data: Data) -> Thresh
             f"The threshold table is for the models {listing(listed)}, and has no row for "
             f"{model!r}. Give the models the same names as in the task that picked it."
         )
-    return (table if model is None else table.filter(owner == model))[:, 1:]
+    return (table if model is None else table.filter(owner == model)).drop(MODEL)
 
 
 def names_of(models: Sequence[Settings]) -> list[str]:

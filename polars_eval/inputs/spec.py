@@ -96,8 +96,8 @@ class Settings:
     def require_scores(self, what: str) -> None:
         if not self.has_scores:
             raise EvalError(
-                f"{what} needs scores, and this task has only labels. Pass score= in place of "
-                "predicted= for two classes, or scores= for more."
+                f"{what} needs scores, and this task has only labels. Pass score= for two classes, "
+                "or scores= for more."
             )
 
     @property
@@ -168,6 +168,12 @@ class Spec:
             name = f"table {hashlib.sha256(content.encode()).hexdigest()[:12]}"
             spec = spec.with_settings(names=spec.settings.names | {"threshold": name})
             return replace(spec, cutoffs=cutoffs)
+        if isinstance(threshold, Iterable):
+            raise EvalError(
+                "threshold= takes a number, a column or a Polars frame from pick_threshold, not "
+                f"{type(threshold).__name__}. To try several, use .threshold_sweep(). "
+                'For several models, pass a mapping, as in threshold={"old": 0.5, "new": 0.3}.'
+            )
         return spec.with_settings(threshold=arguments.number("threshold", threshold))
 
 

@@ -51,7 +51,9 @@ def _fits(metric: Metric[Any]) -> bool:
 
 class Search(Question):
     def __init__(self, settings: Settings, metric: str, depth: int, min_n: int, top: int) -> None:
-        (self.metric,) = request.resolve(settings, [metric])
+        self.metric, *others = request.resolve(settings, [metric])
+        if others:
+            raise EvalError(f"worst_segments takes one metric, such as {self.metric.name!r}.")
         if not _fits(self.metric):
             fitting = (e.example for e in KINDS[settings.kind].metrics if _fits(e.example))
             examples = listing([each.name for each in fitting if not each.is_total][:2])

@@ -97,6 +97,8 @@ class Task(SourceVerbs[Frame], Generic[Frame, OwnSummary]):
                 "the challenger to them and use .leaderboard(), or name one model's column."
             )
         model = expand(challenger, self._data)
+        if model is not challenger and len(model) == 1:  # A selector may pick a single column.
+            (model,) = model
         rival = KINDS[self._settings.kind].challenger(self._specs[0], model, self._data)
         if threshold is not None:
             rival = rival.with_threshold(threshold_of(threshold, None, self._data))

@@ -209,3 +209,9 @@ def test_gaps_between_identical_segments():
     assert binary(log).gaps("recall", by="g")["gap", "ratio", "p_value"].row(0) == (0, None, 1)
     with pytest.raises(pe.EvalError, match="by="):
         binary(log.lazy()).gaps("recall", by=[])
+
+
+def test_a_list_of_metrics_is_refused():
+    task = pl.DataFrame({"g": "a", "y": [1, 0], "p": 1}).eval.binary("y", "p")
+    with pytest.raises(pe.EvalError, match="takes one metric, such as 'recall'"):
+        task.worst_segments("g", ["recall", "f1"])

@@ -256,3 +256,22 @@ def test_each_model_has_its_own_decisions_beside_its_scores(log):
         assert_same(task.metrics(names).select(names), pl.concat(expected).select(names))
         board = task.leaderboard("value_recall").sort("model")
         assert board["value"].to_list() == pytest.approx([e["value_recall"][0] for e in expected])
+
+
+def test_arguments_that_can_be_read_only_once_serve_every_model():
+    log = pl.DataFrame({"y": ["a", "b"], "old": ["a", "a"], "new": ["a", "b"]})
+    task = log.eval.multiclass("y", iter(["old", "new"]), classes=iter("ab"))
+    assert task.metrics("accuracy")["accuracy"].to_list() == [0.5, 1]
+
+
+def test_the_model_may_be_any_key_of_a_threshold_table():
+    log = pl.DataFrame({"g": "a", "y": 1, "old": [0.2, 0.6], "new": [0.2, 0.6]})
+    table = pl.DataFrame({"g": "a", "model": ["new", "old"], "threshold": [0.1, 0.4]})
+    task = log.eval.binary("y", score=["old", "new"], threshold=table)
+    assert task.metrics("recall")["recall"].to_list() == [0.5, 1]
+
+
+def test_a_selector_of_one_column_is_a_challenger():
+    log = pl.DataFrame({"y": 1, "old": [1, 0], "new": [1, 1]})
+    found = log.eval.binary("y", "old").compare(cs.starts_with("n"), "recall")
+    assert found.select("baseline", "challenger").row(0) == (0.5, 1)
