@@ -13,7 +13,7 @@ from polars_eval.charts.estimates import MOST_POINTS, ROW_HEIGHT, TREND_HEIGHT
 from polars_eval.charts.periods import Periods
 from polars_eval.charts.segments import PERIOD
 from polars_eval.charts.style import Chart, tips
-from polars_eval.charts.wording import NO_TEST, joined, number_text, row_texts
+from polars_eval.charts.wording import ADJUSTED, NO_TEST, joined, number_text, row_texts
 from polars_eval.errors import EvalError
 from polars_eval.inference.intervals import CI
 from polars_eval.inputs.arguments import Column
@@ -82,8 +82,7 @@ class ChangeChart:
             names = names.gather(segment)
         table = table.with_columns(name=pl.lit(names) if keys.width else pl.lit(names[0]))
         table, notes = _most_notable(table, MOST_POINTS if self.periods is None else MOST_PANELS)
-        notes.insert(0, f"Current minus reference, with {100 * self.level:g}% intervals.")
-        notes.insert(1, "Verdicts allow for the number of tests, and the intervals do not.")
+        notes[:0] = f"Current minus reference, with {100 * self.level:g}% intervals.", ADJUSTED
         if "mix" in table.columns:
             notes.append("The mix of rows is held at the reference's.")
         title = f"Change in {self.metric.name}" + f" by {joined(keys.columns)}" * bool(keys.width)
@@ -128,7 +127,7 @@ class ChangeChart:
         ]
 
     def _points(self, table: pl.DataFrame, title: str) -> alt.LayerChart:
-        axis = style.axis(title or None, ticks=False, domain=False, grid=True, labelPadding=6)
+        axis = style.names_axis(title, grid=True)
         names = alt.Y("name:N", axis=axis).scale(domain=table["name"].to_list())
         base = alt.Chart().encode(names, tooltip=tips(None, name="Segment") + TIPS)
         absent = base.transform_filter("!isValid(datum.difference)").mark_text(

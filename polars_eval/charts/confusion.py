@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_eval.charts import style
 from polars_eval.charts.drawing import Drawing
-from polars_eval.charts.segments import SEGMENT, Segments, Slicing, largest_classes
+from polars_eval.charts.segments import SEGMENT, Segments, Slicing
 from polars_eval.charts.style import Chart
 from polars_eval.charts.wording import UNDEFINED, count_text, share_text, value_text
 from polars_eval.inputs.labels import is_positive
@@ -49,7 +49,7 @@ def _draw(slicing: Slicing, counts: SegmentQuestion) -> Chart:
         labels, names = pl.Series([True, False]), _yes_and_no(slicing)
     else:
         most = MOST_CLASSES_IN_PANELS if segments.keyed else MOST_CLASSES
-        classes, cut = largest_classes(slicing.classes, most)
+        classes, cut = slicing.largest_classes(slicing.classes, most)
         labels, names = classes["class_label"], classes["name"].to_list()
         notes += cut
     cells = _grid(segments, labels, segments.ask(counts))
@@ -103,17 +103,16 @@ def _heat_map(cells: pl.DataFrame, names: list[str], actual: str, side: int) -> 
     )
     cell = side / len(names)
     angle = 0 if 6 * max(map(len, names)) < cell else -40
-    plain = {"ticks": False, "domain": False, "labelPadding": 6}
     base = alt.Chart().encode(
-        alt.X("predicted:N", axis=style.axis("Predicted", labelAngle=angle, **plain)).scale(
+        alt.X("predicted:N", axis=style.names_axis("Predicted", labelAngle=angle)).scale(
             domain=names
         ),
-        alt.Y("actual:N", axis=style.axis(actual, **plain)).scale(domain=names),
+        alt.Y("actual:N", axis=style.names_axis(actual)).scale(domain=names),
         tooltip=style.tips(None, actual="Actual", predicted="Predicted", count="Count")
         + style.tips(None, percent="Share of actual class"),
     )
     shade = alt.Fill("share:Q", legend=None).scale(domain=[0, 1], range=["#f4f8fc", "#005a8e"])
-    legible = alt.ColorValue("#1a1d21", condition={"test": "datum.share > 0.6", "value": "white"})
+    legible = alt.ColorValue("#1a1d21", condition={"test": "datum.share > 0.65", "value": "white"})
     words, large = base.encode(legible), cell >= LARGE_CELL
     font: Any = {"fontSize": 14 if cell >= 75 else 10, "fontWeight": "bold" if large else "normal"}
     layers = [

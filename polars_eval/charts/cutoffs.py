@@ -48,17 +48,12 @@ def at_k(
         )
         base = alt.Chart().encode(_cutoff_axis(cutoffs), colors.channel)
         y: Any = {"axis": style.axis(f"{stem} at k", tickCount=6), "scale": alt.Scale(zero=False)}
-        line = base.encode(alt.Y("value:Q", **y))
         tooltip = colors.tip + tips(",", k="k", n="Queries")
         tooltip += tips(value="Value", low="Interval from", high="Interval to")
-        layers = [
-            line.mark_line(strokeWidth=1.5, strokeJoin="round"),
-            line.mark_circle(size=30, opacity=1).encode(tooltip=tooltip),
-        ]
+        layers = style.line_with_dots(base.encode(alt.Y("value:Q", **y)), tooltip)
         notes = [segments.size_note, meaning_text(question.asked[0])]
         if question.confidence is not None and table["low"].count():
-            band = base.mark_area(opacity=0.36 / max(len(colors.names), 2))
-            layers.insert(0, band.encode(alt.Y("low:Q", **y), y2="high:Q"))
+            layers.insert(0, style.band(base, y, len(colors.names)))
             notes.append(interval_note("Bands", question.confidence.level))
         return segments.of_lines(layers, table, f"{stem} against k", notes + segments.notes, HEIGHT)
 
@@ -68,6 +63,7 @@ def at_k(
 def _cutoff_axis(cutoffs: list[int]) -> alt.X:
     """Cutoffs that spread out as they grow, such as 1, 10 and 100, get a log scale."""
     spread_out = cutoffs[-1] > 10 * cutoffs[0] and cutoffs[len(cutoffs) // 2] < cutoffs[-1] / 3
-    scale = alt.Scale(type="log" if spread_out else "linear", zero=False, nice=False, padding=10)
+    shape: Any = {"type": "log"} if spread_out else {"zero": False}
+    scale = alt.Scale(nice=False, padding=10, **shape)
     labels = cutoffs[:: -(-len(cutoffs) // MOST_LABELS)]
     return alt.X("k:Q", scale=scale, axis=style.axis("k", values=labels, format=",d"))

@@ -98,22 +98,13 @@ class MetricChart:
         table = self._values(table).with_columns(name=names)
         if all(is_text(dtype) and dtype != pl.Enum for dtype in segments.keys.dtypes):
             table = table.sort("value", descending=True, nulls_last=True, maintain_order=True)
-        axis = style.axis(
-            segments.title or None, ticks=False, domain=False, grid=True, labelPadding=6
-        )
+        axis = style.names_axis(segments.title, grid=True)
         base = alt.Chart().encode(alt.Y("name:N", axis=axis).scale(domain=table["name"].to_list()))
-        x = self._position
-        marks = base.encode(tooltip=tips(None, name="Segment") + _tips(segments))
+        marks = base.encode(
+            alt.ColorValue(style.COLORS[0]), tooltip=tips(None, name="Segment") + _tips(segments)
+        )
         layers = [
-            marks.mark_rule(color=style.COLORS[0], strokeWidth=2, opacity=0.6).encode(
-                alt.X("low:Q", **x), x2="high:Q"
-            ),
-            marks.mark_circle(color=style.COLORS[0], size=70, opacity=1).encode(
-                alt.X("value:Q", **x)
-            ),
-            base.transform_filter("!isValid(datum.value)").mark_text(
-                text=UNDEFINED, x=6, align="left", color=style.MUTED, fontStyle="italic"
-            ),
+            *self._dots_and_bars(base, marks, table),
             base.mark_text(x="width", dx=8, align="left", color=style.MUTED, fontSize=10).encode(
                 text="rows:N"
             ),
@@ -130,10 +121,10 @@ class MetricChart:
 
     def _points_of_models(self, segments: Segments, answer: pl.DataFrame) -> Chart:
         """A row for each segment with a point for each model or, with no keys, for each model."""
-        colors, x, names = segments.colors(), self._position, [each.name for each in segments]
+        colors, names = segments.colors(), [each.name for each in segments]
         segment = pl.Series("segment", names, pl.String).gather(answer[SEGMENT])
         table = self._values(answer).with_columns(colors.of(answer), segment)
-        axis = style.axis(segments.title or None, ticks=False, domain=False, labelPadding=6)
+        axis = style.names_axis(segments.title)
         if segments.keyed:
             rows = alt.Y("segment:N", axis=axis).scale(domain=names, paddingInner=0.35)
             base = alt.Chart().encode(rows, alt.YOffset("name:N").scale(domain=colors.names))
@@ -143,16 +134,24 @@ class MetricChart:
             height = ROW_HEIGHT * max(len(colors.names), 2)
         tooltip = colors.tip + tips(None, segment="Segment") + _tips(segments)
         marks = base.encode(colors._replace(has_legend=segments.keyed).channel, tooltip=tooltip)
-        layers = [
-            marks.mark_rule(strokeWidth=2, opacity=0.6).encode(alt.X("low:Q", **x), x2="high:Q"),
-            marks.mark_circle(size=50, opacity=1).encode(alt.X("value:Q", **x)),
-            base.transform_filter("!isValid(datum.value)").mark_text(
-                text=UNDEFINED, x=6, align="left", color=style.MUTED, fontStyle="italic", fontSize=9
-            ),
-        ]
+        layers = self._dots_and_bars(base, marks, table)
         notes = [segments.size_note, *self._notes(table, "Bars"), *segments.notes]
         chart = style.layered(*layers, width=style.SIDE, height=height, table=table)
         return style.titled(chart, segments.heading(self.metric.name), notes)
+
+    def _dots_and_bars(
+        self, base: alt.Chart, marks: alt.Chart, table: pl.DataFrame
+    ) -> list[alt.Chart]:
+        """`base` places the rows, and `marks` adds their colours and tooltips to that."""
+        x, layers = self._position, self._ideal("x")
+        if table["low"].count():
+            bars = marks.mark_rule(strokeWidth=2, opacity=0.6)
+            layers.append(bars.encode(alt.X("low:Q", **x), x2="high:Q"))
+        absent = base.transform_filter("!isValid(datum.value)").mark_text(
+            text=UNDEFINED, x=6, align="left", color=style.MUTED, fontStyle="italic", fontSize=10
+        )
+        dots = marks.mark_circle(size=60, opacity=1).encode(alt.X("value:Q", **x))
+        return [*layers, dots, absent]
 
     def _trend(self, segments: Segments, periods: Periods, table: pl.DataFrame) -> Chart:
         undated = table.filter(pl.col(PERIOD).is_null()).unique(SEGMENT)
@@ -165,13 +164,9 @@ class MetricChart:
         line = base.encode(alt.Y("value:Q", **y))
         tooltip = colors.tip + tips(None, period="Period") + _tips(segments)
         dot = 24 if table[PERIOD].n_unique() <= 60 else 6
-        layers = [
-            line.mark_line(strokeWidth=1.5, strokeJoin="round"),
-            line.mark_circle(size=dot, opacity=1).encode(tooltip=tooltip),
-        ]
+        layers = [*self._ideal("y"), *style.line_with_dots(line, tooltip, dot)]
         if values["low"].count():
-            band = base.mark_area(opacity=0.36 / max(len(colors.names), 2))
-            layers.insert(0, band.encode(alt.Y("low:Q", **y), y2="high:Q"))
+            layers.insert(0, style.band(base, y, len(colors.names)))
         notes = [*self._notes(values, "Bands"), *periods.notes, *segments.notes]
         if left_out := int(undated["n"].sum()):
             notes.append(f"Not shown, for lack of a time: {segments.unit.counted(left_out)}.")
@@ -183,6 +178,13 @@ class MetricChart:
         scale = alt.Scale(zero=False, nice=False, padding=10)
         return {"axis": style.axis(self.metric.name, tickCount=6), "scale": scale}
 
+    def _ideal(self, axis: str) -> list[alt.Chart]:
+        """A solid line across the `axis` "x" or "y", at the value that the metric should have."""
+        if self.metric.ideal is None:
+            return []
+        line = style.reference(style.MUTED, **{axis: self.metric.ideal})
+        return [line.mark_rule(color=style.MUTED)]
+
     def _values(self, table: pl.DataFrame) -> pl.DataFrame:
         ends = value_and_ends(table, self.metric.name)
         return table.select("n", "n_missing").with_columns(**ends)
@@ -191,4 +193,6 @@ class MetricChart:
         notes = [meaning_text(self.metric)] if self.metric.meaning else []
         if self.confidence is not None and values["low"].count():
             notes.append(interval_note(marks, self.confidence.level))
+        if self.metric.ideal is not None:
+            notes.append(f"The solid grey line is the ideal, {self.metric.ideal:g}.")
         return notes

@@ -82,7 +82,7 @@ def _panel(
     domain = [min(ends, default=0), max(ends, default=1)]
     scale = alt.Scale(domain=domain, nice=False, padding=10, zero=False)
     x: dict[str, Any] = {"axis": style.axis(metric, tickCount=5), "scale": scale}
-    axis = style.axis(None, ticks=False, domain=False, grid=True, labelPadding=6)
+    axis = style.names_axis(None, grid=True)
     base = alt.Chart().encode(alt.Y("name:N", axis=axis).scale(domain=table["name"].to_list()))
     # Models have the same colours as in the other charts, if there are enough for all.
     color: Any = alt.ColorValue(style.COLORS[0])

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_eval.charts.segments import SEGMENT, Segments, Slicing, largest_classes
+from polars_eval.charts.segments import SEGMENT, Segments, Slicing
 from polars_eval.charts.style import COLORS, MOST_PANELS
 from polars_eval.charts.wording import joined, rows_text
 from polars_eval.questions.question import Answer, SegmentQuestion
@@ -39,7 +39,8 @@ class Lines:
         states = slicing.snapshot.slice(()).states
         labels = set.intersection(*({label for label, _ in _scored(state)} for state in states))
         scored = slicing.classes.filter([own in labels for own in slicing.classes["class_label"]])
-        classes, notes = largest_classes(scored, MOST_PANELS if slicing.models else len(COLORS))
+        most = MOST_PANELS if slicing.models else len(COLORS)
+        classes, notes = slicing.largest_classes(scored, most)
         return cls(segments, classes, ["Each class against the rest.", *segments.notes, *notes])
 
     def panels(self) -> Iterator[tuple[pl.Expr, str, str]]:

@@ -82,7 +82,7 @@ class Periods:
             axis = style.axis(self.name, tickCount=ticks, format=_time_format(periods))
             return alt.X("time:T", axis=axis, scale=alt.Scale(type="utc", padding=8))
         in_order = [value_text(period) for period in periods.unique().sort()]
-        axis = style.axis(self.name, labelAngle=0, labelOverlap=True, labelSeparation=6)
+        axis = style.axis(self.name, labelAngle=0, labelOverlap=True)
         return alt.X("period:O", axis=axis, scale=alt.Scale(domain=in_order))
 
 

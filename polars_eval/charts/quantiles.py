@@ -35,11 +35,7 @@ def quantiles(source: Source, ci: CI | None = 0.95) -> Drawing:
         line = base.encode(alt.Y("observed:Q", **y))
         tooltip = colors.tip + tips(",", n="Rows") + tips(nominal="Level", observed="Observed")
         tooltip += tips(low="Interval from", high="Interval to")
-        layers = [
-            style.reference(x=0, y=0, x2=1, y2=1),
-            line.mark_line(strokeWidth=1.5, strokeJoin="round"),
-            line.mark_circle(size=30, opacity=1).encode(tooltip=tooltip),
-        ]
+        layers = [style.reference(x=0, y=0, x2=1, y2=1), *style.line_with_dots(line, tooltip)]
         notes = [segments.size_note, NOTE]
         if question.confidence is not None and table["low"].count():
             bars = base.mark_rule(strokeWidth=4, opacity=0.35)

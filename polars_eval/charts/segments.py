@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from copy import copy
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -12,9 +13,10 @@ import polars as pl
 
 from polars_eval.caching import cached_property
 from polars_eval.charts import style
-from polars_eval.charts.wording import joined, largest_note, row_texts
+from polars_eval.charts.wording import joined, largest_note, row_texts, value_text
 from polars_eval.inputs.models import MODEL, names_of
 from polars_eval.inputs.segments import Slicings
+from polars_eval.kernel.arrays import Array
 from polars_eval.kinds import unit_of
 from polars_eval.metrics.metric import Metric
 from polars_eval.questions.metrics import one_vs_all
@@ -32,19 +34,29 @@ class Slicing:
     """A snapshot split by the keys in `names`. Charts of one slicing share its sorted scores."""
 
     def __init__(
-        self, snapshot: Snapshot, names: Sequence[str] = (), notable: Sequence[int] = ()
+        self,
+        snapshot: Snapshot,
+        names: Sequence[str] = (),
+        notable: Sequence[int] = (),
+        *,
+        notable_classes: Collection[str] = (),
+        one_model: bool = False,
     ) -> None:
-        """The segments numbered in `notable` get room, in that order, before the largest do."""
+        """The segments numbered in `notable` get room, in that order, before the largest do.
+
+        So do the classes named in `notable_classes`. `one_model` is for a chart that is the same
+        for every model, such as that of the prevalence.
+        """
         self.whole, self.names, self.settings = snapshot, list(names), snapshot.models[0]
-        self.notable = list(notable)
-        every, most = names_of(snapshot.models), len(style.COLORS)
-        self.models = row_texts(pl.DataFrame({MODEL: every[:most]}))
+        self.notable, self.notable_classes = list(notable), notable_classes
+        every, most = names_of(snapshot.models), 1 if one_model else len(style.COLORS)
+        self.models = [] if one_model else row_texts(pl.DataFrame({MODEL: every[:most]}))
         """The names of the models that have a colour, if the task takes several."""
         self.snapshot, self.notes = snapshot, []
         if len(every) > most:
             parts = {keys: models[:most] for keys, models in snapshot.parts.items()}
             self.snapshot = Snapshot(snapshot.models[:most], snapshot.needs, parts)
-            self.notes = [f"Showing the first {most} of {len(every):,} models."]
+            self.notes = [f"Showing the first {most} of {len(every):,} models."] * (not one_model)
         self.label_free = False
         """Whether a segment's rows are all those that have a prediction."""
         self._largest: dict[int, Segments] = {}
@@ -53,8 +65,8 @@ class Slicing:
         """The same segments, with the rows that this metric rests on."""
         if not metric.label_free:
             return self
-        wider = Slicing(self.whole, self.names, self.notable)
-        wider.label_free = True
+        wider = copy(self)
+        wider.label_free, wider._largest = True, {}
         return wider
 
     def counted(self, own: Slice) -> Slice:
@@ -95,6 +107,15 @@ class Slicing:
         classes = self.overall(one_vs_all(self.settings, ["support"], None))
         return classes.filter(pl.col("class_label").is_first_distinct())
 
+    def largest_classes(self, classes: pl.DataFrame, most: int) -> tuple[pl.DataFrame, list[str]]:
+        """The classes of a `one_vs_all` table that fit, each with a `name`, and a note if cut."""
+        labels = map(value_text, classes["class_label"])
+        notable = [at for at, label in enumerate(labels) if label in self.notable_classes]
+        chosen, note = _with_room(classes["support"], notable, most, "classes")
+        kept = classes.filter(chosen)
+        names = pl.Series("name", row_texts(kept.select("class_label")), pl.String)
+        return kept.with_columns(names), note
+
 
 class Segment(NamedTuple):
     number: int
@@ -134,18 +155,11 @@ class Segments:
         self.title = joined(slicing.names)
         every = slicing.counted(slicing.snapshot.slice(slicing.names))
         sizes = pl.Series(every.states[0].n)
-        largest, priority = _is_among_largest(sizes, most).to_numpy(), sizes.rank("max")
-        notable = slicing.notable[: -(-most // 2)]  # The largest keep half of the room.
-        priority = priority.scatter(notable, len(sizes) + 1) if notable else priority
-        self.chosen = _is_among_largest(priority, most).to_numpy()
+        self.chosen, self.cut_note = _with_room(sizes, slicing.notable, most, "segments")
         self.keys = every.keys.filter(self.chosen) if self.keyed else every.keys
         names = row_texts(self.keys) if self.keyed else [f"All {self.unit.plural}"]
         pairs = zip(names, sizes.filter(self.chosen), strict=True)
         self.shown = [Segment(number, name, n) for number, (name, n) in enumerate(pairs)]
-        self.cut_note = largest_note(len(self.shown), len(sizes), "segments")
-        if (self.chosen != largest).any():
-            shown = f"{len(self.shown):,} of {len(sizes):,} segments"
-            self.cut_note = [f"Showing {shown}: those that stand out, then the largest."]
         self.notes = self.cut_note + slicing.notes
 
     def __iter__(self) -> Iterator[Segment]:
@@ -278,12 +292,18 @@ class WithKeys(Question):
         )
 
 
-def largest_classes(classes: pl.DataFrame, most: int) -> tuple[pl.DataFrame, list[str]]:
-    """The most frequent classes of a `one_vs_all` table, each with a `name`, and a note if cut."""
-    kept = classes.filter(_is_among_largest(classes["support"], most))
-    names = pl.Series("name", row_texts(kept.select("class_label")), pl.String)
-    return kept.with_columns(names), largest_note(kept.height, classes.height, "classes")
+def _with_room(
+    sizes: pl.Series, notable: list[int], most: int, what: str
+) -> tuple[Array, list[str]]:
+    """A mask of the notable ones and then the largest, and a note if some have no room."""
+    notable = notable[: -(-most // 2)]  # The largest keep half of the room.
+    largest = _is_among_largest(sizes, most)
+    if largest[notable].all():
+        return largest, largest_note(int(largest.sum()), len(sizes), what)
+    chosen = _is_among_largest(sizes.rank("max").scatter(notable, len(sizes) + 1), most)
+    note = f"Showing {most:,} of {len(sizes):,} {what}: those that stand out, then the largest."
+    return chosen, [note]
 
 
-def _is_among_largest(sizes: pl.Series, most: int) -> pl.Series:
-    return sizes.rank("ordinal", descending=True) <= most
+def _is_among_largest(sizes: pl.Series, most: int) -> Array:
+    return (sizes.rank("ordinal", descending=True) <= most).to_numpy()

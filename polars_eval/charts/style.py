@@ -50,7 +50,13 @@ def _as_json(value: object) -> object:
 
 
 def axis(title: str | None, **options: Any) -> alt.Axis:
-    return alt.Axis(title=title, gridColor=GRID, labelLimit=LABEL_WIDTH, **options)
+    labels: Any = {"labelLimit": LABEL_WIDTH, "labelSeparation": 6}
+    return alt.Axis(title=title, gridColor=GRID, **labels, **options)
+
+
+def names_axis(title: str | None, **options: Any) -> alt.Axis:
+    """An axis of segments, classes or models."""
+    return axis(title or None, ticks=False, domain=False, labelPadding=6, **options)
 
 
 def unit_axis(title: str, top: float = 1) -> dict[str, Any]:
@@ -77,6 +83,19 @@ def reference(color: str = MUTED, **position: float) -> alt.Chart:
     ends = [getattr(alt, f"{name.upper()}Datum")(value) for name, value in position.items()]
     line: alt.Chart = _one_mark().mark_rule(color=color, strokeDash=[4, 4], clip=True).encode(*ends)
     return line
+
+
+def line_with_dots(line: alt.Chart, tooltip: list[alt.Tooltip], dot: int = 30) -> list[alt.Chart]:
+    """A line, and a dot with a tooltip on each of its points."""
+    dots = line.mark_circle(size=dot, opacity=1).encode(tooltip=tooltip)
+    return [line.mark_line(strokeWidth=1.5, strokeJoin="round"), dots]
+
+
+def band(base: alt.Chart, y: dict[str, Any], lines: int) -> alt.Chart:
+    """The area from `low` to `high`. It is fainter the more `lines` have one."""
+    area = base.mark_area(opacity=0.36 / max(lines, 2))
+    shaded: alt.Chart = area.encode(alt.Y("low:Q", **y), y2="high:Q")
+    return shaded
 
 
 def remark(text: str) -> alt.Chart:

@@ -15,6 +15,7 @@ from polars_eval.metrics.metric import Metric
 
 UNDEFINED = "undefined"
 NO_TEST = "no test"
+ADJUSTED = "Verdicts allow for the number of tests, and the intervals do not."
 
 # Vega can't group by a name that every JavaScript object has, so it gets an invisible suffix.
 JAVASCRIPT_NAME = re.compile(
@@ -55,7 +56,9 @@ def number_text(value: float | None, extra_digits: int = 0) -> str:
         return UNDEFINED
     if isinstance(value, int) or 1000 <= abs(value) < 1e12:
         return f"{value:,.{extra_digits}f}"
-    style = "f" if value == 0 or 0.01 <= abs(value) < 1000 else "g"
+    if 100 <= abs(value) < 1000:
+        return f"{value:.{1 + extra_digits}f}"
+    style = "f" if value == 0 or 0.01 <= abs(value) < 100 else "g"
     return f"{value:.{3 + extra_digits}{style}}"
 
 
