@@ -64,8 +64,9 @@ def draw_the_top_of_the_report(folder):
     page, png = folder / "report.html", folder / "report.png"
     subprocess.run([sys.executable, EXAMPLE, page], check=True)
     quiet = ["--no-first-run", "--disable-background-networking", "--disable-component-update"]
+    quiet += ["--disable-gpu", "--disable-quic", "--disable-sync"]
     window = ["--window-size=1060,800", "--force-device-scale-factor=1.25", "--hide-scrollbars"]
-    browser = ["chromium", "--headless", f"--user-data-dir={folder}", *quiet, *window]
+    browser = ["chromium", "--headless", f"--user-data-dir={folder / 'profile'}", *quiet, *window]
     browser += ["--no-sandbox"] if os.geteuid() == 0 else []
     subprocess.run(
         [*browser, f"--screenshot={png}", page.as_uri()], check=True, capture_output=True

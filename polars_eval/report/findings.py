@@ -42,7 +42,8 @@ class Findings:
             found.sort(key=lambda each: -each.size)
             is_uneven = "labels" in checks and checks["labels"].findings
             found = [*facts.leader(study), *found, *([] if is_uneven else facts.left_out(study))]
-            found += [*facts.nothing_flagged(study), *facts.most_frequent_confusion(study)]
+            for fact in facts.few_flagged, facts.seldom_found, facts.most_frequent_confusion:
+                found += fact(study)
         problems = [each for each in found if each.is_problem]
         return cls(checks, problems, [each for each in found if not each.is_problem])
 

@@ -1,8 +1,9 @@
 const NOTE_CHARACTERS = 62;
+const SMALLEST_SCALE = 0.7; // A chart that would have to shrink further scrolls instead.
 
 // On a phone, panels go under each other and legends below, so that the text keeps its size.
 function narrowed(spec) {
-  spec.config = { ...spec.config, legend: { orient: "bottom", symbolDirection: "vertical" } };
+  spec.config = { ...spec.config, legend: { orient: "bottom", columns: 1 } };
   if (spec.concat) spec.columns = 1;
   for (const panel of spec.concat ?? [spec]) {
     if (panel.width > 320 && panel.width !== panel.height) panel.width = 300;
@@ -19,6 +20,8 @@ async function draw(figure) {
   const isNarrow = matchMedia("screen and (max-width: 600px)").matches;
   try {
     await vegaEmbed(figure, isNarrow ? narrowed(spec) : spec, { renderer: "svg", actions: false });
+    const svg = figure.querySelector("svg");
+    figure.style.setProperty("--narrowest", `${SMALLEST_SCALE * svg.width.baseVal.value}px`);
   } catch (error) {
     figure.textContent = `This chart could not be drawn: ${error}`;
   }
@@ -36,6 +39,15 @@ function sortBy(heading) {
   body.append(...rows);
 }
 
+// Many browsers hide their scroll bars, so a table that was cut off could pass for a whole one.
+const scrolling = new ResizeObserver((entries) => {
+  for (const { target: box } of entries) {
+    const isCut = box.scrollHeight > box.clientHeight || box.scrollWidth > box.clientWidth;
+    box.nextElementSibling.hidden = !isCut;
+  }
+});
+
+for (const box of document.querySelectorAll(".table")) scrolling.observe(box);
 for (const heading of document.querySelectorAll("th")) {
   heading.addEventListener("click", () => sortBy(heading));
 }

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Iterable
+from functools import cache
 from importlib.resources import files
 
 import jinja2
@@ -13,11 +13,13 @@ import vl_convert
 from polars_eval.charts import wording
 from polars_eval.charts.segments import Slicing
 from polars_eval.errors import EvalError
+from polars_eval.inference.estimate import rows_in
 from polars_eval.inputs.arguments import Column
 from polars_eval.inputs.segments import By, Each
 from polars_eval.inputs.spec import Settings, argument_of
 from polars_eval.inputs.thresholds import fixed_threshold
 from polars_eval.kernel.spill import closing_files
+from polars_eval.metrics.counts import RECALL
 from polars_eval.questions.request import Asked
 from polars_eval.report import sentences, tables
 from polars_eval.report.findings import Findings
@@ -25,9 +27,10 @@ from polars_eval.report.sections import Sections
 from polars_eval.report.sentences import Link
 from polars_eval.report.study import LEVEL, Study
 from polars_eval.sources.source import Source
+from polars_eval.state.binary import BinaryState
 from polars_eval.writing import PathName, is_url, replacing
 
-FEW_ROWS, FEW_IN_A_SEGMENT = 1000, 100
+FEW_ROWS, FEW_POSITIVES, FEW_IN_A_SEGMENT = 1000, 500, 100
 """With fewer, a page that finds nothing says that it could have missed much."""
 
 
@@ -64,7 +67,7 @@ def _rendered(study: Study, title: str | None) -> str:
     return _template().render(
         title=f"Evaluation of {study.settings.names['actual']}" if title is None else title,
         study=study,
-        facts=_facts(study.source.models),
+        facts=_facts(study),
         findings=findings,
         caution=_caution(study),
         counts=counts,
@@ -81,39 +84,45 @@ def _rendered(study: Study, title: str | None) -> str:
 
 def _caution(study: Study) -> str:
     """Why a lack of evidence may mean little, if the rows are few."""
-    (rows,) = study.states()[0].n
+    whole, unit = study.states()[0], study.unit
+    (rows,), can_miss = whole.n, "the tests can miss all but large problems."
     if rows < FEW_ROWS:
-        small = f"With only {study.unit.counted(rows)}, the tests can miss all but large problems."
-        return small if rows else ""
+        return f"With only {unit.counted(rows)}, {can_miss}" if rows else ""
+    if isinstance(whole, BinaryState) and (positives := rows_in(RECALL, whole)[0]) < FEW_POSITIVES:
+        return f"With positive labels on only {unit.counted(int(positives))}, {can_miss}"
     if any(np.median(study.states(names)[0].n) < FEW_IN_A_SEGMENT for names in study.slicings):
-        few = study.unit.counted(FEW_IN_A_SEGMENT)
-        return f"Many segments have under {few}, where the tests can miss all but large problems."
+        return f"Many segments have under {unit.counted(FEW_IN_A_SEGMENT)}, where {can_miss}"
     return ""
 
 
-def _facts(models: Sequence[Settings]) -> dict[str, str]:
+def _facts(study: Study) -> dict[str, str]:
     """The task as the user named it. A role lists each model's column, where those differ."""
-    each = [_facts_of(settings) for settings in models]
+    each = [_facts_of(own, study.can_draw("confusion_matrix")) for own in study.source.models]
     roles = dict.fromkeys(role for own in each for role in own)
     return {r: sentences.in_words((own[r] for own in each if r in own), 8) for r in roles}
 
 
-def _facts_of(settings: Settings) -> dict[str, str]:
-    """The threshold is among them even where it is the default."""
+def _facts_of(settings: Settings, has_decisions: bool) -> dict[str, str]:
+    """The default threshold is among them, unless the scores can't be cut there."""
     facts = {role: name for role, name in settings.names.items() if argument_of(role) == role}
     if scores := settings.arguments.get("scores"):
-        facts["scores"] = sentences.in_words(scores, 8)
+        facts["scores"] = sentences.in_words(scores)
     if levels := settings.arguments.get("quantiles"):
         facts["quantiles"] = ", ".join(f"{name} at {level}" for level, name in levels.items())
     if settings.positive is not None:
         facts["positive class"] = wording.value_text(settings.positive)
-    if "score" in settings.score_roles and "predicted" not in settings.names:
+    if has_decisions and "score" in settings.score_roles and "predicted" not in settings.names:
         facts.setdefault("threshold", str(fixed_threshold(settings.threshold)))
     return facts
 
 
 def _p_text(p_value: float) -> str:
     return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
+def _either(problems: Iterable[str], preposition: str) -> str:
+    """Each has its own preposition, lest "worse than the rest or a decline" read as one."""
+    return sentences.in_words((f"{preposition} {each}" for each in problems), 10, "or")
 
 
 @cache
@@ -132,7 +141,7 @@ def _template() -> jinja2.Template:
         "count": wording.count_text,
         "share": wording.share_text,
         "p": _p_text,
-        "either": partial(sentences.in_words, most=10, last="or"),
+        "either": _either,
     }
     return environment.get_template("page.html")
 

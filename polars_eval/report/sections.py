@@ -24,7 +24,7 @@ from polars_eval.report.checks.reference import ReferenceCheck
 from polars_eval.report.differences import Difference
 from polars_eval.report.findings import Findings
 from polars_eval.report.sentences import Link, in_words
-from polars_eval.report.study import LEVEL, Study
+from polars_eval.report.study import LEVEL, Study, is_of_the_data
 from polars_eval.report.tables import Table
 from polars_eval.sources.source import Names
 
@@ -47,8 +47,10 @@ class Sections:
 
     def __init__(self, study: Study, findings: Findings) -> None:
         self.study, self.checks = study, findings.checks
-        self.links = {each.link for each in [*findings.problems, *findings.notes]}
-        self.whole = Slicing(study.snapshot)
+        found = [*findings.problems, *findings.notes]
+        self.links = {each.link for each in found}
+        labels = {each.label for each in found if each.label is not None}
+        self.whole = Slicing(study.snapshot, notable_classes=labels)
 
     def __iter__(self) -> Iterator[Section]:
         with debug_mode(False):  # Altair would validate each part of a chart as it is built.
@@ -72,15 +74,15 @@ class Sections:
     def _differences(self, *checks: str) -> list[Difference]:
         return [e for name in checks if name in self.checks for e in self.checks[name].differences]
 
-    def _slicing(self, names: Names, differences: Sequence[Difference]) -> Slicing:
-        """The segments that a finding may name are sure of a place in its chart."""
-        own = (each for each in differences if each.scope.names == names)
-        ordered = sorted(
-            own, key=lambda each: (each.verdict != "worse", each.is_slight, -each.size)
-        )
-        return Slicing(
-            self.study.snapshot, names, list(dict.fromkeys(e.scope.number for e in ordered))
-        )
+    def _slicing(
+        self, names: Names, differences: Sequence[Difference], metric: Metric[Any] | None = None
+    ) -> Slicing:
+        """The segments that a finding may name are sure of a place in the chart of its metric."""
+        own = [e for e in differences if e.scope.names == names and metric in (None, e.metric)]
+        own.sort(key=lambda each: (each.verdict != "worse", each.is_slight, -each.size))
+        notable = list(dict.fromkeys(each.scope.number for each in own))
+        is_shared = metric is not None and (metric is LEFT_OUT or is_of_the_data(metric))
+        return Slicing(self.study.snapshot, names, notable, one_model=is_shared)
 
     def _metric_chart(self, metric: Metric[Any]) -> MetricChart:
         return MetricChart(metric, None if metric is LEFT_OUT else self.study.confidence)
@@ -127,7 +129,7 @@ class Sections:
         differences = self._differences("segments", "labels")
         slicing, charts = self._slicing(names, differences), {}
         for link, metric in self._charted("segments", names, [*self.study.metrics, LEFT_OUT]):
-            own = self._slicing(names, [e for e in differences if e.metric is metric])
+            own = self._slicing(names, differences, metric)
             charts[link] = self._metric_chart(metric).by_segment().chart(own)
         detail = self._charts(Link("detail", names), "The segments side by side", slicing)
         table = tables.of_segments(self.study, slicing, differences)
@@ -144,8 +146,6 @@ class Sections:
             self.links.add(Link("time", (), LEFT_OUT.name))
         for names in study.slicings:
             for link, metric in self._charted("time", names, [*study.metrics, LEFT_OUT], not names):
-                slicing = self._slicing(
-                    names, [e for e in self._differences("time") if e.metric is metric]
-                )
+                slicing = self._slicing(names, self._differences("time"), metric)
                 charts[link] = self._metric_chart(metric).over_time(study.periods).chart(slicing)
         return Section(Link("time"), "Over time", None, charts)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from polars_eval.charts.wording import number_texts
-from polars_eval.report.differences import Cause, Difference, causes
-from polars_eval.report.study import Study
+from polars_eval.report.differences import Difference, causes
+from polars_eval.report.study import Study, is_of_the_data
 from polars_eval.sources.source import Names
 
 MOST_NAMED = 3
@@ -36,6 +36,8 @@ class Finding:
     """None for a plain count, which takes no test."""
     is_worse: bool = False
     """Whether it is for the worse, even if too slightly to be a problem."""
+    label: str | None = None
+    """The class that it names, for which the charts make room."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def other_models(study: Study, lead: Difference, found: Iterable[Difference]) ->
     """A sentence on the other models among these differences, if there are any."""
     models = sorted({each.model for each in found} - {lead.model})
     named = in_words(study.models[model] for model in models)
-    return [f"The same holds for {named}."] if models else []
+    return [f"The same holds for the model{'s' * (len(models) > 1)} {named}."] if models else []
 
 
 def finding(lead: Difference, claim: str, account: str, link: Link, details: list[str]) -> Finding:
@@ -80,16 +82,16 @@ def finding(lead: Difference, claim: str, account: str, link: Link, details: lis
     return Finding(claim, account, link, details, is_problem, lead.size, lead.p_adjusted, is_worse)
 
 
-def details(study: Study, cause: Cause, found: Sequence[Difference], peers: str) -> list[str]:
-    """What else differs in the lead's segment, and which models and segments are like it."""
-    lead = cause.lead
+def details(study: Study, lead: Difference, found: Sequence[Difference]) -> list[str]:
+    """What else differs in the lead's segment, and which models are like it."""
     here = [each for each in found if each.scope == lead.scope]
     own = [e for e in here if e.model == lead.model and e is not lead and not e.is_slight]
     sentences = [lead.dates] * bool(lead.dates)
+    whose = of_model(study, lead.model) * is_of_the_data(lead.metric)  # Its claim names no model.
     for verdict in "worse", "better":
         if names := [each.metric.name for each in own if each.verdict == verdict]:
             opening = f"Also {verdict}" if verdict == lead.verdict else verdict.capitalize()
-            sentences.append(f"{opening}: {in_words(names, 6)}.")
+            sentences.append(f"{opening}{whose}: {in_words(names, 6)}.")
     shifts = {e.metric.name: value_texts(e) for e in own if e.verdict == "other"}
     if prevalence := shifts.pop("prevalence", None):
         why = ", which may be why" * (lead.metric.direction is not None)
@@ -99,10 +101,8 @@ def details(study: Study, cause: Cause, found: Sequence[Difference], peers: str)
     if shifts:
         texts = (f"{name} ({after} against {before})" for name, (before, after) in shifts.items())
         sentences.append(f"Also different: {in_words(texts)}.")
-    sentences += other_models(study, lead, (e for e in here if e.verdict == lead.verdict))
-    if cause.peers:
-        texts = (f"{e.scope.text} ({e.metric.name} {value_texts(e)[1]})" for e in cause.peers)
-        sentences.append(f"{peers} {in_words(texts)}.")
+    if not is_of_the_data(lead.metric):
+        sentences += other_models(study, lead, (e for e in here if e.verdict == lead.verdict))
     return sentences
 
 
@@ -115,16 +115,31 @@ def of_changes(
         untold = [e for e in found if e.verdict in verdicts and _is_apart(e, told)]
         for cause in causes(untold, study.headlines, study.leader):
             lead = cause.lead
-            moved = ("rose" if lead.is_rise else "fell") + " slightly" * lead.is_slight
             place = f" in {lead.scope.text}" if lead.scope.names else ""
             span = "for a while" if lead.is_passing else when
-            claim = f"{lead.metric.name} {moved} {span}{place}{of_model(study, lead.model)}"
-            more = details(study, cause, found, "There was also a change in")
+            whose = "" if is_of_the_data(lead.metric) else of_model(study, lead.model)
+            claim = f"{lead.metric.name} {_moved(lead)} {span}{place}{whose}"
+            more = details(study, lead, found)
+            if peers := in_words(map(_change_text, cause.peers)):
+                more.append(f"There was also a change in {peers}.")
             for each in found if lead.scope.names else ():
                 if not each.scope.names and (each.metric, each.model) == (lead.metric, lead.model):
-                    more.append(f"In all the data, it went {each.account}")
+                    more.append(f"In all the data, {lead.metric.name} went {each.account}")
             yield finding(lead, claim, lead.account, link(lead), more)
             told += [] if lead.is_slight else [lead, *cause.peers]
+
+
+def _moved(change: Difference) -> str:
+    """A bias that "fell" would sound like good news, so a metric with an ideal moves from that."""
+    slightly = " slightly" * change.is_slight
+    if change.metric.ideal is not None and change.verdict == "worse":
+        return f"moved{slightly} away from {change.metric.ideal:g}"
+    return ("rose" if change.is_rise else "fell") + slightly
+
+
+def _change_text(change: Difference) -> str:
+    before, after = value_texts(change)
+    return f"{change.scope.text} ({change.metric.name} from {before} to {after})"
 
 
 def _is_apart(difference: Difference, told: Sequence[Difference]) -> bool:

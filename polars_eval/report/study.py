@@ -46,6 +46,7 @@ MOST_PERIODS = 100
 RARE = 0.1
 """Below this prevalence, `FOR_RARE_POSITIVES` joins the default metrics."""
 FOR_RARE_POSITIVES = "average_precision"
+OF_CLASSES = ["precision", "recall", "f1"]
 
 
 def has_test(metric: Metric[Any]) -> bool:
@@ -55,8 +56,13 @@ def has_test(metric: Metric[Any]) -> bool:
     return metric.has_interval and not (metric.is_total or has_fixed_count)
 
 
+def is_of_the_data(metric: Metric[Any]) -> bool:
+    """Whether a metric is the same for every model."""
+    return all(each.name == "prevalence" for each in metric.named)
+
+
 class Study:
-    """Making one reads each source once, and the key of `time` once more.
+    """A task's questions and their snapshot. It reads each source once, and `time` once more.
 
     What the task, or a summary, cannot answer is left out, unless the user asked for it.
     """
@@ -75,8 +81,8 @@ class Study:
         self.unit = self.kind.unit
         self.models = row_texts(pl.DataFrame({MODEL: names_of(source.models)}))
         """The models' names, if the task takes several."""
-        self._has_rows = isinstance(source, FrameSource)
-        self.ci = LEVEL if self._has_rows or not self.settings.clustered else None
+        self.has_rows = isinstance(source, FrameSource)
+        self.ci = LEVEL if self.has_rows or not self.settings.clustered else None
         self.confidence = None if self.ci is None else Confidence.of(self.ci, self.settings)
         self._required: list[Question] = []
         self._optional: list[Question] = []
@@ -139,9 +145,13 @@ class Study:
     def _ask_the_rest(self, named: Sequence[Asked]) -> None:
         settings, ci = self.settings, self.ci
         self._unscored = self._add(SegmentQuestion, "report", Needs(unscored=True), _unscored)
-        self.per_class = None
+        self.agreement = None
+        """Kappa, for the test against chance of a classifier whose defaults lack `roc_auc`."""
+        if ci is not None and not named and all(m.name != "roc_auc" for m in self.metrics):
+            self.agreement = self._add(metrics, settings, ["kappa"], ci)
+        self._per_class = None
         if self.kind is MULTICLASS:
-            self.per_class = self._add(one_vs_all, settings, ["precision", "recall", "f1"], ci)
+            self._per_class = self._add(one_vs_all, settings, OF_CLASSES, ci)
         self.drawings = {name: own for name in self.kind.charts if (own := self._drawing(name))}
         self.calibration = self.quantiles = self.leaderboard = None
         if "calibration" in self.drawings and ci is not None:
@@ -150,7 +160,7 @@ class Study:
             self.quantiles = self._add(
                 metrics, settings, [f"below_{q}" for q in settings.levels], ci
             )
-        if len(self.models) > 1 and self._has_rows:
+        if len(self.models) > 1 and self.has_rows:
             ranking = (m.name for m in self.metrics if named and m.direction and not m.parts)
             self.leaderboard = self._add(Leaderboard, self.source.models, next(ranking, None), ci)
 
@@ -200,9 +210,14 @@ class Study:
 
     @property
     def unscored(self) -> int | None:
-        """How many rows have a label but no prediction. An older summary may not know."""
-        question = self._unscored
-        return None if question is None else int(question.answer(self.states()[0]).table.item())
+        """How many rows have a label but lack some model's prediction.
+
+        An older summary may not know. Nor do the models' own counts say how far they overlap.
+        """
+        if (question := self._unscored) is None:
+            return None
+        counts = [int(question.answer(state).table.item()) for state in self.states()]
+        return max(counts) if max(counts) in (sum(counts), self.states()[0].n_missing[0]) else None
 
     @cached_property
     def tested(self) -> list[Metric[Any]]:
@@ -219,7 +234,7 @@ class Study:
         return Measured.of([metric], state, self.confidence)[0].reading
 
     def reading(self, metric: Metric[Any], names: Names, model: int) -> Reading:
-        """`read` for one of the slicings, cached so that the tests and the tables share it."""
+        """`measure` for one of the slicings, cached so that the tests and the tables share it."""
         if (key := (metric.name, names, model)) not in self._readings:
             self._readings[key] = self.measure(metric, self.states(names)[model])
         return self._readings[key]
@@ -237,6 +252,14 @@ class Study:
         if self.standings is None:
             return 0
         return int(np.asarray(self.standings[MODEL].to_physical())[0])
+
+    @cached_property
+    def classes(self) -> tuple[pl.DataFrame, list[Metric[Any]]] | None:
+        """The leader's `one_vs_all` table and its metrics, if the task is multiclass."""
+        if (question := self._per_class) is None:
+            return None
+        shown = [metric for metric in question.metrics if metric.name in OF_CLASSES]
+        return question.answer(self.states()[self.leader]).table, shown
 
 
 def _unscored(state: State) -> Answer:

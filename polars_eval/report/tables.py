@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.charts import wording
-from polars_eval.charts.segments import Slicing, largest_classes
+from polars_eval.charts.segments import Slicing
 from polars_eval.charts.wording import count_text, estimate_texts, share_text, value_text
 from polars_eval.inputs.models import MODEL
 from polars_eval.kernel.arrays import as_series
@@ -25,6 +25,8 @@ from polars_eval.sources.changes import Part
 from polars_eval.sources.source import Names
 
 MOST_ROWS = 200
+ROWS_IN_VIEW = 12
+"""A longer table scrolls, so the rows that matter most come first."""
 MOST_CONFUSIONS = 10
 
 
@@ -101,8 +103,13 @@ def of_segments(study: Study, slicing: Slicing, differences: Iterable[Difference
     counts = [n for n in study.unit.counts if names and (n == "n" or tables[0][n].sum())]
     # A key sorts by its rank, so that numbers, dates and Enums keep their own order.
     ranks = [_ranks(key) for key in segments.keys]
-    rows = []
-    for place, number in enumerate(np.flatnonzero(segments.chosen).tolist()):
+    rows, notes = [], list(segments.cut_note)
+    shown = list(enumerate(np.flatnonzero(segments.chosen).tolist()))
+    worse = {each.scope.number for each in marks.values() if each.verdict == "worse"}
+    if worse and len(shown) * len(models) > ROWS_IN_VIEW:
+        shown.sort(key=lambda each: each[1] not in worse)
+        notes.append("The segments that do worse come first.")
+    for place, number in shown:
         values = segments.keys.row(place) if names else ()
         keys = [Cell(value_text(v), rank[place]) for v, rank in zip(values, ranks, strict=True)]
         for model in models:
@@ -115,15 +122,16 @@ def of_segments(study: Study, slicing: Slicing, differences: Iterable[Difference
                 _estimate(row, m.name, marks.get((m.name, model, number))) for m in study.metrics
             )
             rows.append([*cells, *own])
-    words = {"n": study.unit.plural, "n_missing": "left out"}
+    words = {"n": study.unit.plural, "n_missing": "left out", "n_empty": "none relevant"}
     headings = _keys(*names, *[MODEL] * several)
-    for name in counts:
-        headings.append(Heading(words.get(name, name.removeprefix("n_")).capitalize()))
-    notes = list(segments.cut_note)
+    headings += [Heading(words.get(name, name).capitalize()) for name in counts]
     if marks:
+        neither = " Grey is just different."
         notes.append(
             "▲ and ▼ mark a value that is clearly higher or lower than that of the other segments "
             "together. Red is worse, and blue is better."
+            + neither
+            * any(each.verdict == "other" for each in marks.values())
         )
     return Table([*headings, *_headings(study.metrics)], rows, notes)
 
@@ -133,11 +141,10 @@ def _ranks(key: pl.Series) -> list[float | None]:
 
 
 def of_classes(study: Study, whole: Slicing) -> Table | None:
-    if study.per_class is None or whole.classes is None:
+    if study.classes is None:
         return None
-    every = study.per_class.answer(study.states()[study.leader]).table
-    classes, notes = largest_classes(every, MOST_ROWS)
-    metrics = [m for m in study.per_class.metrics if m.name in ("precision", "recall", "f1")]
+    every, metrics = study.classes
+    classes, notes = whole.largest_classes(every, MOST_ROWS)
     rows = [
         [
             Cell(row["name"], place),
@@ -146,6 +153,9 @@ def of_classes(study: Study, whole: Slicing) -> Table | None:
         ]
         for place, row in enumerate(classes.iter_rows(named=True))
     ]
+    if len(rows) > ROWS_IN_VIEW and whole.notable_classes:
+        rows.sort(key=lambda cells: cells[0].text not in whole.notable_classes)
+        notes.append("The classes that a finding names come first.")
     headings = [*_keys(study.settings.names["actual"]), Heading("Support"), *_headings(metrics)]
     return Table(headings, rows, notes + _of_leader(study))
 
@@ -205,4 +215,4 @@ def of_changes(study: Study, parts: Iterable[Part], differences: Iterable[Differ
         sizes = (study.unit.counted(part.table[name][0]) for name in ("n_reference", "n"))
         note = "The reference has {}, and the current data {}.".format(*sizes)
     numbers = map(Heading, ["Reference", "Current", "Difference", "Verdict"])
-    return Table([*_keys("Metric", *[MODEL] * several), *numbers], rows, [note])
+    return Table([*_keys("Metric", *[MODEL] * several), *numbers], rows, [note, wording.ADJUSTED])

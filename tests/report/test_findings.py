@@ -1,5 +1,6 @@
 """What a report says of generated logs with a planted problem, and of sound ones."""
 
+import json
 import runpy
 from datetime import date
 from pathlib import Path
@@ -9,7 +10,7 @@ import polars as pl
 import pytest
 from report_pages import notes, problems, report
 from scipy.special import expit, ndtri
-from sklearn.metrics import recall_score
+from sklearn.metrics import cohen_kappa_score, recall_score
 
 import polars_eval as pe
 from polars_eval.report.findings import CHECKS, Findings
@@ -66,8 +67,8 @@ def test_a_sound_model_says_what_was_looked_for(tmp_path):
     page = report(binary(churn()), tmp_path, by="region", time="day", reference=churn(seed=1))
     assert page.all("h2")[0].text == "Findings: no evidence of a problem"
     assert page.by_id("cleared").text == (
-        "There is no evidence of a decline against the reference, a segment that does worse than "
-        "the rest, a decline over time or miscalibration."
+        "There is no evidence of a decline against the reference, of a segment that does worse "
+        "than the rest, of a decline over time or of miscalibration."
     )
     assert problems(page) == notes(page) == []
     assert "▲" not in page.all("body")[0].all("section")[3].text
@@ -86,7 +87,7 @@ def test_the_examples_problems_are_named(tmp_path):
     claims = [text.partition(":")[0].strip() for text in problems(page)]
     assert claims[0] == "region=west does worse than the rest"
     assert len(claims) == 4
-    assert claims[-1] == "More labels are missing at some times"
+    assert claims[-1] == "More labels are missing lately"
     assert {"roc_auc fell over time", "Scores"} == {
         c if "fell" in c else c[:6] for c in claims[1:3]
     }
@@ -123,7 +124,7 @@ def test_a_small_weak_segment_among_hundreds_is_in_its_chart_and_table(tmp_path)
     assert problems(page)[0].startswith("shop=999 does worse")
     target = page.by_id(page.by_id("problems").all("a")[0].attributes["href"][1:])
     assert '"999"' in target.text
-    assert page.all("tr")[-1].text.startswith("999 60 ")
+    assert page.all("tr")[1].text.startswith("999 60 ")
 
 
 def test_a_slow_decay_is_one_finding():
@@ -149,7 +150,7 @@ def test_a_step_in_one_segment_is_put_down_to_it():
     task = binary(churn(weak(WEST & (DAY >= 182), 0.0)))
     (each,) = found(task, pe.Each("region", "plan")).checks["time"].findings
     assert each.claim.endswith("fell over time in region=west")
-    assert each.details[-1].startswith("In all the data, it went from")
+    assert each.details[-1].startswith("In all the data, roc_auc went from")
 
 
 def test_a_count_of_top_rows_is_not_compared_between_sizes():
@@ -225,7 +226,7 @@ def test_scores_that_are_too_sure_on_both_sides():
 def test_a_regressions_bias():
     log = rows().with_columns(p=pl.col("seen") + 0.5)
     assert said(found(log.eval.regression(pl.lit(0.0), "p"), None, None), "calibration") == [
-        f"bias is too high: it is {log['p'].mean():.3f}, and should be 0."
+        f"Predictions are too high on average: bias is {log['p'].mean():.3f}, and should be 0."
     ]
 
 
@@ -235,7 +236,7 @@ def test_quantiles_that_are_too_close(spread, count):
     levels = {q: pl.lit(float(np.exp(spread * ndtri(q)))) for q in (0.1, 0.5, 0.9)}
     findings = found(rows().eval.regression(pl.col("seen").exp(), quantiles=levels))
     claims = [each.claim for each in findings.checks["calibration"].findings if each.is_problem]
-    assert claims == ["coverage_0.8 is too low"] * count
+    assert claims == ["The 80% intervals cover too little"] * count
 
 
 def test_right_quantiles_of_a_constant_model_are_no_problem():
@@ -274,17 +275,23 @@ def test_a_segment_with_no_predictions():
 
 
 def test_a_frequent_confusion_among_many_classes_is_a_note(tmp_path):
-    """The class 29 is too small for the heat map."""
+    """The class 29 is the smallest, so only its finding gets it into the heat map."""
     y = np.repeat(np.arange(30), [100] * 29 + [60])
     log = pl.DataFrame({"y": y, "p": np.where(y == 29, 3, np.where(np.arange(len(y)) % 50, y, 0))})
     page = report(log.eval.multiclass("y", "p"), tmp_path)
     assert problems(page) == []
     assert notes(page) == [
+        "The class 29 is never found: recall is 0.000 on 60 rows, against an accuracy of "
+        f"{(log['y'] == log['p']).mean():.3f} on all the classes.",
         "The most frequent confusion is 29 taken for 3: "
-        "60 rows, or 100.0% of that class and 51.7% of all the mistakes."
+        "60 rows, or 100.0% of that class and 51.7% of all the mistakes.",
     ]
-    target = page.by_id(page.by_id("notes").all("a")[0].attributes["href"][1:])
-    assert target.all("tr")[1].text == "29 3 60 100.0% 51.7%"
+    classes, confusions = (
+        page.by_id(link.attributes["href"][1:]) for link in page.by_id("notes").all("a")
+    )
+    assert classes.all("tr")[1].text.startswith("29 60 ")
+    assert confusions.all("tr")[1].text == "29 3 60 100.0% 51.7%"
+    assert '"actual": "29"' in page.all("figure")[0].text
 
 
 def test_the_leader_and_a_tie():
@@ -301,7 +308,7 @@ def test_a_problem_of_several_models_is_told_once():
     log = churn(weak(WEST)).with_columns(same="s")
     (each,) = found(log.eval.binary("y", score=["s", "same"])).checks["segments"].findings
     assert each.claim == "region=west does worse than the rest for the model s"
-    assert "The same holds for same." in each.details
+    assert "The same holds for the model same." in each.details
 
 
 def test_a_weak_segment_of_queries():
@@ -332,3 +339,43 @@ def test_a_summary_meets_its_reference_under_the_expression_that_made_its_key():
     study = Study(binary(log).summarize(by=key)._source, key, reference=binary(log)._source)
     _, table = study.changes.table(study.before, study.snapshot)
     assert table["n"].to_list() == table["n_reference"].to_list()
+
+
+@pytest.mark.parametrize("kind", ["binary", "multiclass"])
+def test_labels_that_are_no_better_than_chance(kind):
+    y, p = np.random.default_rng(0).integers(2 if kind == "binary" else 5, size=(2, 20_000))
+    log = pl.DataFrame({"y": y, "p": p, "half": np.where(np.arange(len(y)) % 2, y, p)})
+    (each,) = found(getattr(log.eval, kind)("y", "p"), None, None).problems
+    assert each.claim == "The predictions are no better than chance, or barely"
+    assert each.account == f"kappa is {cohen_kappa_score(y, p):.3g}, where chance gives 0."
+    assert found(getattr(log.eval, kind)("y", "half"), None, None).problems == []
+
+
+def test_a_second_models_missing_scores_are_not_called_labels():
+    log = churn().with_columns(new=pl.when(~WEST).then("s"))
+    (text,) = said(found(log.eval.binary("y", score=["s", "new"])), "labels")
+    assert text.startswith("More predictions are missing in region=west")
+
+
+def test_a_bias_that_falls_below_zero_is_not_told_as_a_gain():
+    log = rows().with_columns(p=pl.col("seen") - (DAY >= 182))
+    (text,) = said(found(log.eval.regression(pl.lit(0.0), "p"), None, metrics="bias"), "time")
+    assert text.startswith("bias moved away from 0 over time: from ")
+
+
+def test_the_prevalence_belongs_to_no_model(tmp_path):
+    log = pl.concat([churn(offset=-2).filter(DAY < 182), churn(offset=0).filter(DAY >= 182)])
+    task = log.with_columns(same="s").eval.binary("y", score=["s", "same"])
+    page = report(task, tmp_path, time="day", metrics="prevalence")
+    assert notes(page)[-1].startswith("prevalence rose over time: ")
+    link = page.by_id("notes").all("a")[-1].attributes["href"][1:]
+    (points,) = json.loads(page.by_id(link).text)["datasets"].values()
+    assert len(points) == 52
+
+
+def test_rare_positives_that_are_seldom_flagged(tmp_path):
+    log = churn(offset=-6.5)
+    page = report(binary(log), tmp_path)
+    recall = recall_score(log["y"], log["s"] >= 0.5)
+    assert notes(page)[0].startswith(f"Few rows are predicted positive: recall is {recall:.3f},")
+    assert f"positive labels on only {log['y'].sum()} rows" in page.by_id("cleared").text

@@ -226,6 +226,7 @@ def test_ranking_metrics_need_no_threshold(tmp_path):
     task = LOG.eval.binary("y", score=pl.col("s") * 800, positive="<yes>")
     page = report(task, tmp_path, by=KEY, metrics="roc_auc")
     assert "ROC curve" in chart_titles(page)
+    assert "threshold" not in page.all("p")[0].text
     assert "no confusion matrix or calibration chart" in page.all("section")[-1].text
     with pytest.raises(pe.EvalError, match="Pass threshold="):
         report(task, tmp_path)
@@ -315,3 +316,5 @@ def test_a_click_sorts_a_table_in_a_narrow_window(troubled, tmp_path):
     assert accuracies(shown) == sorted(accuracies(page), reverse=True) != accuracies(page)
     assert all(figure.all("svg") for figure in shown.all("figure"))
     assert shown.all("i") == []
+    hints = [p for p in shown.all("p") if p.attributes.get("class") == "note scroll"]
+    assert "hidden" not in hints[2].attributes

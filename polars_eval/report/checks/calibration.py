@@ -15,7 +15,7 @@ from polars_eval.inference.pooling import Contrast
 from polars_eval.inference.unpaired import Groups
 from polars_eval.kernel.arrays import Array
 from polars_eval.kinds import BINARY
-from polars_eval.metrics.metric import Share
+from polars_eval.metrics.metric import OverExpected, Share
 from polars_eval.questions.metrics import metrics, one_vs_all
 from polars_eval.report import sentences
 from polars_eval.report.differences import (
@@ -128,7 +128,8 @@ def _of_scores(study: Study, scores: list[_Score], p_values: list[Array]) -> lis
     claim += sentences.of_model(study, lead.model)
     finding = sentences.finding(lead, claim, account, Link("all", (), "calibration"), details)
     # The pool was picked for its error, so it ranks lower the fewer of the rows it holds.
-    return [replace(finding, size=lead.size * np.average(chosen, weights=score.bins["n"]) ** 0.5)]
+    size = lead.size * np.average(chosen, weights=score.bins["n"]) ** 0.5
+    return [replace(finding, size=size, label=score.label)]
 
 
 def _against_ideals(study: Study) -> list[Tests]:
@@ -146,6 +147,21 @@ def _against_ideals(study: Study) -> list[Tests]:
     ]
 
 
+def _what_is_off(difference: Difference) -> str:
+    """What a metric that misses its ideal says of the predictions."""
+    metric, is_rise = difference.metric, difference.is_rise
+    too = "slightly " * difference.is_slight + "too"
+    family, _, level = metric.name.partition("_")
+    if family == "coverage":
+        amount = "much" if is_rise else "little"
+        return f"The {100 * float(level):g}% intervals cover {too} {amount}"
+    if family == "below":
+        return f"The {level} quantile is {too} {'high' if is_rise else 'low'}"
+    if isinstance(metric.form, OverExpected):  # The scores are its denominator.
+        return f"Scores are {too} {'low' if is_rise else 'high'} on average"
+    return f"Predictions are {too} {'high' if is_rise else 'low'} on average"
+
+
 def _of_ideals(study: Study, found: list[Difference]) -> Iterator[Finding]:
     """Values that tie with a right quantile raise a share, so only a low one is a problem."""
 
@@ -156,9 +172,9 @@ def _of_ideals(study: Study, found: list[Difference]) -> Iterator[Finding]:
         [e for e in found if not may_be_ties(e)] or found, study.headlines, study.leader
     ):
         lead = cause.lead
-        how = "slightly " * lead.is_slight + ("too high" if lead.is_rise else "too low")
-        claim = f"{lead.metric.name} is {how}{sentences.of_model(study, lead.model)}"
-        account = f"it is {sentences.value_texts(lead)[1]}, and should be {lead.before:g}."
+        claim = _what_is_off(lead) + sentences.of_model(study, lead.model)
+        value = sentences.value_texts(lead)[1]
+        account = f"{lead.metric.name} is {value}, and should be {lead.before:g}."
         details = [meaning_text(lead.metric)]
         others = [e for e in found if e.model == lead.model and e is not lead and not e.is_slight]
         if others:

@@ -26,6 +26,12 @@ BARS = {
     "roc_auc": Bar(
         0.55, "The scores rank no better than chance, or barely", "chance gives 0.5", "roc"
     ),
+    "kappa": Bar(
+        0.05,
+        "The predictions are no better than chance, or barely",
+        "chance gives 0",
+        "confusion_matrix",
+    ),
     "r2": Bar(
         0, "The predictions are worse than a constant", "the mean gives 0", "predicted_vs_actual"
     ),
@@ -35,9 +41,9 @@ BARS = {
 def check(study: Study, share: float) -> Check | None:
     tests = [
         Tests(metric, model, (), pl.DataFrame(), targets.against_value(metric, state, bar.lowest))
-        for metric, model in study.subjects
+        for metric in [*study.tested, *(study.agreement.asked if study.agreement else ())]
         if (bar := BARS.get(metric.name)) and not metric.parts
-        for state in [study.states()[model]]
+        for model, state in enumerate(study.states())
     ]
     if not tests:
         return None

@@ -53,7 +53,7 @@ def left_out_text(study: Study) -> str:
 def check(study: Study, share: float) -> Check | None:
     by_segment, by_time = len(study.slicings) > 1, study.periods is not None
     whole = study.states()[0]
-    if not whole.n_missing.any() or not (by_segment or by_time):
+    if not (whole.n_missing.any() and whole.n.any() and (by_segment or by_time)):
         return None
     # The clusters of the rows left out are not read. At worst, each cluster goes missing whole.
     records, cluster_size = Records.of(whole, False), 1.0
@@ -82,7 +82,7 @@ def check(study: Study, share: float) -> Check | None:
         wide = [e for e in found if abs(e.after - e.before) >= SLIGHT and (e.is_rise or e.account)]
         for cause in causes(wide, [], 0):
             lead, (rest, own) = cause.lead, _share_texts(cause.lead)
-            where, account = "at some times", f"the share left out went {lead.account}"
+            where, account = _when(lead), f"the share left out went {lead.account}"
             if section == "segments":
                 where = f"in {lead.scope.text}"
                 account = (
@@ -107,6 +107,12 @@ def check(study: Study, share: float) -> Check | None:
     found = [each for outcome in outcomes.values() for each in outcome.differences]
     tested = any(outcome.tested for outcome in outcomes.values())
     return Check(f"{missing} that are missing unevenly", tested, findings, found)
+
+
+def _when(change: Difference) -> str:
+    if change.is_passing:
+        return "for a while" if change.is_rise else "at most times"
+    return "lately" if change.is_rise else "early on"
 
 
 def _share_texts(difference: Difference) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from polars_eval.inference.changes import Reading
 from polars_eval.inference.pooling import Parts
 from polars_eval.metrics.metric import Metric
 from polars_eval.report import sentences
-from polars_eval.report.differences import Outcome, Tests, causes
+from polars_eval.report.differences import Difference, Outcome, Tests, causes
 from polars_eval.report.sentences import Check, Link
 from polars_eval.report.study import Study
 from polars_eval.sources.source import Names
@@ -42,13 +42,20 @@ def check(study: Study, share: float) -> Check | None:
         how = "slightly worse" if lead.is_slight else "worse"
         claim = f"{lead.scope.text} does {how} than the rest"
         rows = study.unit.counted(study.states(lead.scope.names)[0].n[lead.scope.number])
+        details = sentences.details(study, lead, found)
+        if peers := sentences.in_words(map(_peer_text, cause.peers)):
+            details.append(f"Other segments that do worse: {peers}.")
         findings.append(
             sentences.finding(
                 lead,
                 claim + sentences.of_model(study, lead.model),
                 f"{lead.metric.name} is {own} in its {rows}, against {rest} in the other segments.",
                 Link("segments", lead.scope.names, lead.metric.name),
-                sentences.details(study, cause, found, "Also behind the rest:"),
+                details,
             )
         )
     return Check("a segment that does worse than the rest", tested, findings, found)
+
+
+def _peer_text(peer: Difference) -> str:
+    return f"{peer.scope.text} ({peer.metric.name} {sentences.value_texts(peer)[1]})"
