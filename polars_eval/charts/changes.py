@@ -31,7 +31,7 @@ VERDICT_COLORS = {
     "worse": style.COLORS[3],
     "better": style.COLORS[0],
     "lower": style.COLORS[4],
-    "higher": style.COLORS[2],
+    "higher": "#6a3d9a",  # Not green, which would pass for good news.
     "unclear": style.COLORS[7],
     NO_TEST: "#d0d3d8",
 }

@@ -49,6 +49,8 @@ class Sections:
         self.study, self.checks = study, findings.checks
         found = [*findings.problems, *findings.notes]
         self.links = {each.link for each in found}
+        self.has_labels = study.states()[0].n.any()
+        """Before any label arrives, most charts would be empty."""
         labels = {each.label for each in found if each.label is not None}
         self.whole = Slicing(study.snapshot, notable_classes=labels)
 
@@ -66,7 +68,8 @@ class Sections:
     def _charted(
         self, section: str, names: Names, metrics: Sequence[Metric[Any]], headlines: bool = True
     ) -> Iterator[tuple[Link, Metric[Any]]]:
-        always = {metric.name for metric in self.study.headlines} if headlines else set()
+        usual = self.study.headlines if headlines else []
+        always = {metric.name for metric in usual if self.has_labels or metric.label_free}
         for metric in metrics:
             if (link := Link(section, names, metric.name)) in self.links or metric.name in always:
                 yield link, metric
@@ -89,7 +92,7 @@ class Sections:
 
     def _charts(self, link: Link, title: str, slicing: Slicing) -> Section:
         """The charts that the kind of task lists."""
-        drawings = self.study.drawings
+        drawings = self.study.drawings if self.has_labels else {}
         drawn = [name for name in drawings if self.study.can_draw(name)]
         charts = {link._replace(subject=name): drawings[name].chart(slicing) for name in drawn}
         notes = []

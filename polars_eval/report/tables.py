@@ -40,7 +40,8 @@ class Cell(NamedTuple):
     text: str
     order: float | None
     """What the column sorts by. An undefined value has None, and goes last."""
-    interval: str = ""
+    small_print: str = ""
+    """Its interval, or the share behind a count."""
     difference: Difference | None = None
     """How the cell differs from the rest, or from the reference, if it is marked."""
 
@@ -66,8 +67,8 @@ def _estimate(row: dict[str, Any], name: str, difference: Difference | None = No
     return Cell(value, None if order is None else float(order), interval, difference)
 
 
-def _count(count: float, difference: Difference | None = None) -> Cell:
-    return Cell(count_text(count), count, difference=difference)
+def _count(count: float) -> Cell:
+    return Cell(count_text(count), count)
 
 
 def estimates(study: Study, names: Names, model: int) -> pl.DataFrame:
@@ -101,6 +102,7 @@ def of_segments(study: Study, slicing: Slicing, differences: Iterable[Difference
     models = range(len(study.source.models))
     tables = [estimates(study, names, model) for model in models]
     counts = [n for n in study.unit.counts if names and (n == "n" or tables[0][n].sum())]
+    left_out = LEFT_OUT.estimate(study.states(names)[0])
     # A key sorts by its rank, so that numbers, dates and Enums keep their own order.
     ranks = [_ranks(key) for key in segments.keys]
     rows, notes = [], list(segments.cut_note)
@@ -116,8 +118,11 @@ def of_segments(study: Study, slicing: Slicing, differences: Iterable[Difference
             row = tables[model].row(number, named=True)
             cells = [*keys, *([Cell(study.models[model], model)] if several else [])]
             for name in counts:
-                mark = marks.get((LEFT_OUT.name, 0, number)) if name == "n_missing" else None
-                cells.append(_count(row[name], mark))
+                cell = _count(row[name])
+                if name == "n_missing":  # Its test is of the share, so that is shown too.
+                    mark = marks.get((LEFT_OUT.name, 0, number))
+                    cell = cell._replace(small_print=share_text(left_out[number]), difference=mark)
+                cells.append(cell)
             own = (
                 _estimate(row, m.name, marks.get((m.name, model, number))) for m in study.metrics
             )

@@ -76,7 +76,7 @@ def test_the_segment_table_holds_users_text_and_the_verbs_numbers(task, page):
     expected = task.metrics("roc_auc", by=KEY).collect().rows()
     for row, (key, n, n_missing, auc) in zip(rows, expected, strict=True):
         cells = [cell.text for cell in row.all("td")]
-        assert cells[:3] == [key or "null", str(n), str(n_missing)]
+        assert cells[:3] == [key or "null", str(n), f"{n_missing} {n_missing / 20:.1%}"]
         assert cells[-1].startswith(f"{auc:.3f} ")
 
 
@@ -243,6 +243,16 @@ def test_no_rows_still_make_a_page(tmp_path):
     page = report(LOG.clear().eval.regression("s", "s"), tmp_path, by=KEY, time="day")
     assert {strong.text for strong in page.all("strong")} == {"undefined"}
     assert problems(page) == ["There are no rows to judge: the data is empty."]
+
+
+def test_a_log_with_no_labels_yet_has_no_empty_charts(tmp_path):
+    task = LOG.with_columns(y=None).eval.binary("y", score="s", positive="<yes>")
+    page = report(task, tmp_path, by=KEY, time="day", metrics=["recall", "mean_score"])
+    assert chart_titles(page) == [
+        f"mean_score by {KEY}",
+        "mean_score over time",
+        "share left out over time",
+    ]
 
 
 def test_an_error_leaves_no_file(tmp_path):
