@@ -6,6 +6,9 @@ NumPy sorts values many times faster than it sorts indices, so each row becomes 
 
 Rows whose leading bits collide are then settled from their true scores, which the row number
 finds. No two scores that differ are ever merged.
+
+The keys are sorted as Float64, which is a fifth faster on processors that have AVX2 but not
+AVX-512. Positive floats are in the order of their bits, so only the sign bit is lost.
 """
 
 from __future__ import annotations
@@ -72,15 +75,13 @@ class Block:
     def segments(self) -> slice:
         if not len(self.keys):
             return slice(0, 0)
-        shift = self.packing.segment_shift
-        return slice(int(self.keys[0]) >> shift, (int(self.keys[-1]) >> shift) + 1)
+        return slice(self.packing.segment(self.keys[0]), self.packing.segment(self.keys[-1]) + 1)
 
     @cached_property
     def segment_bounds(self) -> Array:
         ids = np.arange(self.segments.start, self.segments.stop, dtype=np.uint64)
-        return np.append(
-            np.searchsorted(self.keys, ids << self.packing.segment_shift), len(self.keys)
-        )
+        starts = (ids << self.packing.segment_shift) + self.packing.lowest
+        return np.append(np.searchsorted(self.keys, starts), len(self.keys))
 
     @cached_property
     def tie_bounds(self) -> Array:
@@ -96,12 +97,15 @@ class Packing:
     def __init__(self, rows: SortInput) -> None:
         self.rows, self.length = rows, len(rows.score)
         self.score_shift = max(self.length - 1, 0).bit_length() + 1
-        self.segment_shift = 64 - max(rows.size - 1, 0).bit_length()
+        # The first and last thousandth of the range stay unused, so that no key is subnormal or NaN.
+        unused = rows.size // 1000 + 1
+        self.segment_shift = 63 - (rows.size + 2 * unused - 1).bit_length()
+        self.lowest = unused << self.segment_shift
         ends = [
             end for pair in in_threads(self._ends, _spans(self.length, 8 * BLOCK)) for end in pair
         ]
         extremes = np.array([min(ends, default=0), max(ends, default=0)], rows.score.dtype)
-        self.signed = bool(extremes[0] < 0)
+        self.signed, self.above_zero = bool(extremes[0] < 0), bool(extremes[0] > 0)
         low, self.high = self._ordered(extremes)
         spread = (int(self.high) - int(low)).bit_length()
         self.dropped = max(spread - (self.segment_shift - self.score_shift), 0)
@@ -112,6 +116,8 @@ class Packing:
     def _ordered(self, score: Array) -> Array:
         """Integers in the order of the scores, with -0.0 equal to 0.0."""
         bits = score.view(f"i{score.itemsize}")
+        if self.above_zero:
+            return bits
         ordered: Array = bits & np.iinfo(bits.dtype).max
         if self.signed:
             sign = bits >> (8 * score.itemsize - 1)
@@ -121,19 +127,20 @@ class Packing:
 
     def _leading_bits(self, at: slice | Array) -> Array:
         ordered = self._ordered(self.rows.score[at])
-        below_top: Array = np.subtract(self.high, ordered, out=ordered).view(f"u{ordered.itemsize}")
+        below_top: Array = (self.high - ordered).view(f"u{ordered.itemsize}")
         below_top >>= self.dropped
         return below_top
 
-    def keys(self, at: slice | Array, out: Array | None = None) -> Array:
-        keys: Array = np.left_shift(self._leading_bits(at), self.score_shift, out, dtype=np.uint64)
-        row = np.arange(2 * at.start, 2 * at.stop, 2) if isinstance(at, slice) else 2 * at
-        keys |= row.view(np.uint64)
+    def _write_keys(self, at: slice, keys: Array) -> None:
+        np.left_shift(self._leading_bits(at), self.score_shift, keys, dtype=np.uint64)
+        keys |= np.arange(self.lowest + 2 * at.start, self.lowest + 2 * at.stop, 2).view(np.uint64)
         keys |= self.rows.positive[at].view(np.uint8)
         if self.rows.segment is not None:
             segment = self.rows.segment[at]
-            keys |= np.left_shift(segment, self.segment_shift, dtype=np.uint64, casting="unsafe")
-        return keys
+            keys += np.left_shift(segment, self.segment_shift, dtype=np.uint64, casting="unsafe")
+
+    def segment(self, key: np.uint64) -> int:
+        return (int(key) - self.lowest) >> self.segment_shift
 
     def row(self, keys: Array) -> Array:
         row: Array = keys & ((1 << self.score_shift) - 1)
@@ -144,9 +151,10 @@ class Packing:
         """The lowest key with the same segment and leading bits."""
         return keys >> self.score_shift << self.score_shift
 
-    def all_keys(self) -> Array:
-        keys = np.empty(self.length, np.uint64)
-        list(in_threads(lambda span: self.keys(span, keys[span]), _spans(self.length, BLOCK // 2)))
+    def sorted_keys(self) -> Array:
+        keys, spans = np.empty(self.length, np.uint64), _spans(self.length, BLOCK // 2)
+        list(in_threads(lambda span: self._write_keys(span, keys[span]), spans))
+        _sort(keys.view(np.float64), _segment_cuts(self.rows.segment))
         return keys
 
     def settle(self, keys: Array) -> Block:
@@ -173,8 +181,7 @@ class Packing:
 def sorted_blocks(rows: SortInput) -> Iterator[Block]:
     """The rows in rank order, a block at a time."""
     packing = Packing(rows)
-    keys = packing.all_keys()
-    _sort(keys)
+    keys = packing.sorted_keys()
     cuts = np.unique([0, *np.searchsorted(keys, packing.floor(keys[::BLOCK])), len(keys)])
     yield from in_threads(packing.settle, [keys[start:stop] for start, stop in pairwise(cuts)])
 
@@ -182,17 +189,24 @@ def sorted_blocks(rows: SortInput) -> Iterator[Block]:
 def one_block(rows: SortInput) -> Block:
     """All the rows in rank order."""
     packing = Packing(rows)
-    keys = packing.all_keys()
-    _sort(keys)
-    return packing.settle(keys)
+    return packing.settle(packing.sorted_keys())
 
 
-def _sort(keys: Array) -> None:
-    """Sort in place, partitioning first so that each thread gets a part of its own."""
-    parts = [keys]
-    while len(parts) < pl.thread_pool_size() and len(parts[0]) > 2 * BLOCK:
-        list(in_threads(lambda part: part.partition(len(part) // 2), parts))
-        parts = [half for part in parts for half in np.split(part, [len(part) // 2])]
+def _segment_cuts(segment: Array | None) -> list[int]:
+    """If the rows are in order of segment, some places where one starts, about a block apart."""
+    if segment is None or len(segment) <= BLOCK:
+        return []
+    in_order = all((own[1:] >= own[:-1]).all() for own in (segment[::1000], segment))
+    return list(np.unique(np.searchsorted(segment, segment[::BLOCK]))) if in_order else []
+
+
+def _sort(keys: Array, cuts: list[int]) -> None:
+    """Sort in place between the cuts, halving long parts so that each thread gets its own."""
+    parts, most = np.split(keys, cuts), max(len(keys) // pl.thread_pool_size() + 1, 2 * BLOCK)
+    while long := [part for part in parts if len(part) > most]:
+        list(in_threads(lambda part: part.partition(len(part) // 2), long))
+        halves = [half for part in long for half in np.split(part, [len(part) // 2])]
+        parts = halves + [part for part in parts if len(part) <= most]
     list(in_threads(np.ndarray.sort, parts))
 
 

@@ -50,6 +50,8 @@ def grouped(
                 )
             else:
                 coded = pl.concat([rows, codes], how="horizontal")
+                if columns.width == 1 and columns.to_series().is_sorted(nulls_last=True):
+                    coded = coded.set_sorted(CODE)  # Runs of one key are summed with no hashing.
                 table = coded.group_by(CODE).agg(measures).collect(engine=engine)
             return pl.DataFrame([*code.decode(table[CODE].to_numpy()), *table.get_columns()[1:]])
     return rows.group_by(named).agg(measures).collect(engine=engine)

@@ -5,6 +5,7 @@ One narrow key groups nearly twice as fast as several, and indexes an array with
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -35,6 +36,14 @@ def tally(codes: pl.Series, span: int) -> tuple[Array, Array]:
     counts = sum(in_threads(count, parts), np.zeros(span, np.int64))
     found = np.flatnonzero(counts)
     return found, counts[found]
+
+
+def _ends(values: pl.Series) -> tuple[int, int]:
+    """The lowest and the highest value. A long column takes a thread for each."""
+    run = in_threads if len(values) > 1 << 19 else map
+    ends: Iterable[Any] = run(lambda end: end(values), [pl.Series.min, pl.Series.max])
+    low, high = (int(end or 0) for end in ends)
+    return low, high
 
 
 @dataclass(frozen=True)
@@ -74,9 +83,7 @@ class Code:
             return None
         digits = []
         for column in keys:
-            physical = column.to_physical()
-            ends: tuple[Any, Any] = (physical.min() or 0, physical.max() or 0)
-            low, high = map(int, ends)
+            low, high = _ends(column.to_physical())
             if max(-low, high) >= 1 << 62:
                 return None
             digits.append(

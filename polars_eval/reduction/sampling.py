@@ -62,7 +62,7 @@ def _spelt(ids: pl.Series) -> pl.Series:
         return ids
     if dtype.is_nested():
         return ids.to_frame("id").to_struct().struct.json_encode()
-    if dtype == pl.Datetime:
+    if dtype in (pl.Date, pl.Datetime):
         ids = ids.dt.epoch("us")
     elif dtype == pl.Duration:
         ids = ids.dt.total_microseconds()

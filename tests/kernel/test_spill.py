@@ -103,7 +103,7 @@ def test_answers_equal_those_in_memory(name, arguments, files, request, monkeypa
 
     request.getfixturevalue("spilling")
     sizes, sort, read = [], sorting._sort, spill.Spilled.__getitem__
-    monkeypatch.setattr(sorting, "_sort", lambda keys: sizes.append(len(keys)) or sort(keys))
+    monkeypatch.setattr(sorting, "_sort", lambda *args: sizes.append(len(args[0])) or sort(*args))
     monkeypatch.setattr(
         spill.Spilled, "__getitem__", lambda *at: sizes.append(len(got := read(*at))) or got
     )
