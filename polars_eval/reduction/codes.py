@@ -5,8 +5,8 @@ One narrow key groups nearly twice as fast as several, and indexes an array with
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 

@@ -102,16 +102,17 @@ class Aggregated:
         self.labels = {key: LabelSamples(plan, key) for key in keys if key in plan.positives}
         aggregates = witnesses(plan.guards) + totals
         aggregates += [each for samples in self.labels.values() for each in samples.aggregates]
-        self.gathered: list[Packed] = []
+        chosen = []
         for index, case in enumerate(self.cases):
             masks = [plan.flags[key] if flag else ~plan.flags[key] for key, flag in case.items()]
             own = plan.amounts(pl.all_horizontal(masks) if masks else None)
             aggregates += [own[name].alias(_of_case(index, name)) for name in self.amounts]
-            if fields:
-                chosen = pl.all_horizontal(plan.rows.complete, *masks)
-                self.gathered.append(Packed(fields, chosen, most=not masks))
-                lists = enumerate(self.gathered[-1].lists)
-                aggregates += [each.alias(_of_case(index, place)) for place, each in lists]
+            chosen.append(pl.all_horizontal(plan.rows.complete, *masks))
+        wanted = (key for key in keys if key in plan.kept and key not in fields)
+        flags = {key: [case[key] for case in self.cases] for key in wanted}
+        self.gathered = Packed(fields, chosen, flags) if fields else None
+        if self.gathered is not None:
+            aggregates += [each.alias(name) for name, each in self.gathered.lists.items()]
         # Given several inputs, the in-memory engine may call a function once for each group.
         self.packed = pl.struct(*aggregates, _ONCE_A_GROUP)
 
@@ -120,29 +121,20 @@ class Aggregated:
         for _, message in broken_guards(self.plan.guards, table):
             raise EvalError(message)
         segments = pl.DataFrame({GROUP: table[SEGMENT]})
-        if not self.fields:
+        if self.gathered is None:
             return Reduced(segments, {CELLS: self._cells_by_case(table)}, separate=True)
-        codes = self._codes(table)
+        codes = self.gathered.codes(table, GROUP)
         found = self._cells_by_case(table) if self.by_case else self._cells_of_rows(table, codes)
         return Reduced(segments, {CELLS: found}, Kept(self._kept(codes)), separate=True)
 
-    def _codes(self, table: pl.DataFrame) -> pl.DataFrame:
-        """The gathered rows, each with its group, its flags and the codes of its fields."""
-        parts = []
-        for index, (case, packed) in enumerate(zip(self.cases, self.gathered, strict=True)):
-            lists = [table[_of_case(index, place)] for place in range(len(packed.lists))]
-            flags = {key: flag for key, flag in case.items() if key not in self.fields}
-            parts += [part.with_columns(**flags) for part in packed.codes(lists, GROUP)]
-        return pl.concat(parts, how="vertical_relaxed")
-
     def _kept(self, codes: pl.DataFrame) -> dict[str, Array]:
         kept = {
-            name: self.fields[name].restored(codes[name]) if name in self.fields else codes[name]
+            name: self.fields[name].restored(codes[name]).to_numpy()
+            if name in self.fields
+            else codes[name].to_numpy().view(bool)
             for name in self.plan.kept
         }
-        if kept:
-            kept[SEGMENT] = codes[GROUP]
-        return {name: values.to_numpy() for name, values in kept.items()}
+        return kept | {SEGMENT: codes[GROUP].to_numpy()} if kept else {}
 
     def _cells_by_case(self, table: pl.DataFrame) -> pl.DataFrame:
         usual = {key: pl.coalesce(samples.negatives) for key, samples in self.labels.items()}
@@ -198,5 +190,5 @@ class Aggregated:
         return both if keys else cells.merge(both)
 
 
-def _of_case(index: int, part: Measure | int) -> str:
-    return f"{index}: {part}"
+def _of_case(index: int, measure: Measure) -> str:
+    return f"{index}: {measure}"

@@ -7,7 +7,7 @@ and separate columns may each come out in a different order.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import accumulate
 
 import numpy as np
@@ -15,6 +15,7 @@ import polars as pl
 
 from polars_eval.inputs.dtypes import is_text
 from polars_eval.kernel.arrays import Array
+from polars_eval.reduction import cells
 
 _UNSIGNED = {8: pl.UInt8, 16: pl.UInt16, 32: pl.UInt32, 64: pl.UInt64, 128: pl.UInt128}
 _BITS: dict[object, int] = {
@@ -87,32 +88,42 @@ def fields_of(columns: Mapping[str, tuple[pl.Expr, pl.DataType]]) -> dict[str, F
 
 
 class Packed:
-    """`lists` are the aggregates that gather the `chosen` rows, and `codes` reads them back.
+    """`lists` are the aggregates that gather some rows, and `codes` reads them back.
 
-    A `filter` costs Polars a `group_by` of its own. So if `most` rows are expected to be chosen,
-    the others are gathered too, as nulls.
+    Each of the `cases` chooses rows of its own, and `flags` says what is true in each case, so that
+    it takes no room in a word. A `filter` costs Polars a `group_by`, so a single case, which is
+    expected to choose most rows, gathers the others too, as nulls.
     """
 
-    def __init__(self, fields: Mapping[str, Field], chosen: pl.Expr, most: bool) -> None:
-        self.fields = fields
+    def __init__(
+        self, fields: Mapping[str, Field], cases: list[pl.Expr], flags: Mapping[str, list[bool]]
+    ) -> None:
+        self.fields, self.cases, self.flags = fields, len(cases), flags
         full = [field.bits for field in fields.values()]
         short = [field.usual_bits for field in fields.values()]
-        lanes = [(full, chosen)]
+        lanes = [(full, cases)]
         if _word_bits(short) < _word_bits(full):
             # Labels are mostly small numbers in a wide type, and a shorter word gathers several
-            # times faster. So the rows whose labels each fit a byte get a list of their own.
+            # times faster. So the rows whose labels each fit a byte get lists of their own.
             small = pl.all_horizontal(
                 field.code(field.bits) < 256
                 for field, bits in zip(fields.values(), short, strict=True)
                 if bits < field.bits
             )
-            lanes = [(short, chosen & small), (full, chosen & ~small)]
+            lanes = [
+                (widths, [case & own for case in cases])
+                for widths, own in [(short, small), (full, ~small)]
+            ]
         self.widths = [widths for widths, _ in lanes]
-        self.lists: list[pl.Expr] = []
-        for widths, rows in lanes:
+        self.lists: dict[str, pl.Expr] = {}
+        for lane, (widths, chosen) in enumerate(lanes):
             word = self._word(widths)
-            word = pl.when(rows).then(word) if most and not self.lists else word.filter(rows)
-            self.lists.append(word.implode(maintain_order=False))
+            for case, rows in enumerate(chosen):
+                own = word.filter(rows) if lane or len(cases) > 1 else pl.when(rows).then(word)
+                # Without the `when`, the in-memory engine builds a Struct of this list and of other
+                # aggregates one group at a time.
+                items = pl.when(pl.len() >= 0).then(own.implode(maintain_order=False))
+                self.lists[_list_name(lane, case)] = items
 
     def _word(self, widths: list[int]) -> pl.Expr:
         dtype = _UNSIGNED[_word_bits(widths)]
@@ -124,32 +135,60 @@ class Packed:
             word |= code * pl.lit(1 << start, dtype)
         return word
 
-    def codes(self, lists: Sequence[pl.Series], group: str) -> list[pl.DataFrame]:
-        """Frames of the fields' codes, with the index of each row's group in the column `group`."""
+    def codes(self, table: pl.DataFrame, group: str) -> pl.DataFrame:
+        """The fields' codes of the gathered rows, with their flags and the index of their `group`.
+
+        A lane's rows are put in order of their groups, which makes them faster to sort and to sum.
+        """
         parts: list[pl.DataFrame] = []
-        for widths, column in zip(self.widths, lists, strict=True):
-            words = column.explode(empty_as_null=False, keep_nulls=False)
+        for lane, widths in enumerate(self.widths):
+            own = table.select(_list_name(lane, case) for case in range(self.cases))
+            lengths = np.column_stack([_lengths(column) for column in own])
+            if parts and not lengths.any():
+                continue
+            lists = own.select(pl.concat_list(pl.all().fill_null([]))) if self.cases > 1 else own
+            words = lists.to_series().explode(empty_as_null=False, keep_nulls=False)
+            rows = {"word": words, group: _indices(lengths.sum(axis=1))}
+            for name, flags in self.flags.items():
+                rows[name] = np.repeat(
+                    np.tile(np.array(flags, np.uint8), len(own)), lengths.ravel()
+                )
             starts = accumulate(widths, initial=0)
             codes = {
-                name: _cut(words, start, bits)
+                name: _cut(pl.col("word"), words.dtype, start, bits)
                 for name, start, bits in zip(self.fields, starts, widths, strict=False)
             }
-            if len(words) or not parts:
-                parts.append(pl.DataFrame({group: group_of_rows(column)} | codes).drop_nulls())
-        return parts
+            frame = pl.DataFrame(rows).drop_nulls()
+            query = frame.lazy().select(pl.exclude("word"), **codes)
+            parts.append(
+                cells.selected(query, frame)
+                if len(codes) > 1
+                else query.collect(engine="in-memory")
+            )
+        return pl.concat(parts, how="vertical_relaxed")
+
+
+def _list_name(lane: int, case: int) -> str:
+    return f"lane {lane} of case {case}"
 
 
 def group_of_rows(lists: pl.Series) -> Array:
     """For each item of these lists, the index of its list."""
-    indices = np.arange(len(lists), dtype=np.min_scalar_type(len(lists)))
-    return np.repeat(indices, lists.list.len().fill_null(0).cast(pl.Int64).to_numpy())
+    return _indices(_lengths(lists))
+
+
+def _lengths(lists: pl.Series) -> Array:
+    return lists.list.len().fill_null(0).cast(pl.Int64).to_numpy()
+
+
+def _indices(lengths: Array) -> Array:
+    return np.repeat(np.arange(len(lengths), dtype=np.min_scalar_type(len(lengths))), lengths)
 
 
 def _word_bits(widths: list[int]) -> int:
     return min(bits for bits in _UNSIGNED if bits >= sum(widths))
 
 
-def _cut(words: pl.Series, start: int, bits: int) -> pl.Series:
-    if start:
-        words = words // pl.Series([1 << start], dtype=words.dtype)
-    return words.cast(_UNSIGNED[bits], wrap_numerical=True)
+def _cut(word: pl.Expr, dtype: pl.DataType, start: int, bits: int) -> pl.Expr:
+    shifted = word // pl.lit(1 << start, dtype) if start else word
+    return shifted.cast(_UNSIGNED[bits], wrap_numerical=True)
