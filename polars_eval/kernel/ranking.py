@@ -11,7 +11,7 @@ from polars_eval.caching import cached_property
 from polars_eval.kernel.arrays import Array, fold_runs, group_of, running_sum
 from polars_eval.kernel.curves import Choice, Curve, continued, kept_points, points_in
 from polars_eval.kernel.sorting import Block, SortInput, one_block, sorted_blocks
-from polars_eval.kernel.steps import RocSteps, Statistic, StepLayout
+from polars_eval.kernel.steps import RocSteps, Statistic, StepLayout, following
 from polars_eval.kernel.threads import in_threads
 from polars_eval.kernel.ties import collapsed, common_scores
 
@@ -84,15 +84,18 @@ class Ranking:
             for piece in self._pieces(with_squares)
             for steps in piece._steps(positives, negatives, with_squares)
         )
-        earlier = None
-        for steps in blocks:
-            if earlier is not None:
-                steps.follow(earlier)
-            for statistic, total in found.items():
-                fold = np.maximum if statistic.largest else np.add
-                part = total[..., steps.layout.block.segments]
-                fold(part, fold_runs(fold, statistic.term(steps), steps.layout.bounds), out=part)
-            earlier = steps
+        folds = [np.maximum if statistic.largest else np.add for statistic in found]
+
+        def parts_of(steps: RocSteps) -> tuple[slice, list[Array]]:
+            steps.add_carry()
+            with np.errstate(all="ignore"):  # Each thread has its own setting.
+                terms = zip(folds, (statistic.term(steps) for statistic in found), strict=True)
+                parts = [fold_runs(fold, term, steps.layout.bounds) for fold, term in terms]
+            return steps.layout.block.segments, parts
+
+        for segments, parts in in_threads(parts_of, following(blocks)):
+            for fold, total, part in zip(folds, found.values(), parts, strict=True):
+                fold(total[..., segments], part, out=total[..., segments])
         return found
 
     def _steps(self, positives: Array, negatives: Array, with_squares: bool) -> Iterable[RocSteps]:

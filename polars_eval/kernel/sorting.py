@@ -97,7 +97,7 @@ class Packing:
     def __init__(self, rows: SortInput) -> None:
         self.rows, self.length = rows, len(rows.score)
         self.score_shift = max(self.length - 1, 0).bit_length() + 1
-        # The first and last thousandth of the range stay unused, so that no key is subnormal or NaN.
+        # A thousandth of the range stays unused at each end, so that no key is subnormal or NaN.
         unused = rows.size // 1000 + 1
         self.segment_shift = 63 - (rows.size + 2 * unused - 1).bit_length()
         self.lowest = unused << self.segment_shift
@@ -152,7 +152,7 @@ class Packing:
         return keys >> self.score_shift << self.score_shift
 
     def sorted_keys(self) -> Array:
-        keys, spans = np.empty(self.length, np.uint64), _spans(self.length, BLOCK // 2)
+        keys, spans = np.empty(self.length, np.uint64), _spans(self.length, BLOCK)
         list(in_threads(lambda span: self._write_keys(span, keys[span]), spans))
         _sort(keys.view(np.float64), _segment_cuts(self.rows.segment))
         return keys
@@ -182,7 +182,9 @@ def sorted_blocks(rows: SortInput) -> Iterator[Block]:
     """The rows in rank order, a block at a time."""
     packing = Packing(rows)
     keys = packing.sorted_keys()
-    cuts = np.unique([0, *np.searchsorted(keys, packing.floor(keys[::BLOCK])), len(keys)])
+    # Many short NumPy calls follow for each block. In shorter blocks, they would wait for the GIL.
+    starts = np.searchsorted(keys, packing.floor(keys[:: 2 * BLOCK]))
+    cuts = np.unique([0, *starts, len(keys)])
     yield from in_threads(packing.settle, [keys[start:stop] for start, stop in pairwise(cuts)])
 
 

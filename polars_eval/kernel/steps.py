@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -110,6 +110,8 @@ class RocSteps:
     all_negatives: Array
     by_squares: RocSteps | None = None
     """The same steps in summed squares of the weights, where those differ and are needed."""
+    carry: tuple[Array, Array] | None = None
+    """The counts with which earlier blocks ended inside this block's first segment."""
 
     @property
     def squared(self) -> RocSteps:
@@ -143,13 +145,27 @@ class RocSteps:
             self.by_squares.follow(earlier.squared)
         if earlier.layout.block.segments.stop - 1 != self.layout.block.segments.start:
             return
-        first = slice(0, self.layout.bounds[1])
-        for low, high, carry in (
-            (self.tp0, self.tp1, earlier.tp_end),
-            (self.fp0, self.fp1, earlier.fp_end),
-        ):
+        self.carry = earlier.tp_end, earlier.fp_end
+        if len(self.layout.bounds) == 2:
+            self.tp_end, self.fp_end = self.tp_end + earlier.tp_end, self.fp_end + earlier.fp_end
+
+    def add_carry(self) -> None:
+        """Count the steps from the start of their segment. Any thread can do this."""
+        if self.by_squares is not None:
+            self.by_squares.add_carry()
+        if self.carry is None:
+            return
+        first, pairs = slice(0, self.layout.bounds[1]), [(self.tp0, self.tp1), (self.fp0, self.fp1)]
+        for (low, high), carry in zip(pairs, self.carry, strict=True):
             low[first] += carry
             if high is not low:
                 high[first] += carry
-        if len(self.layout.bounds) == 2:
-            self.tp_end, self.fp_end = self.tp_end + earlier.tp_end, self.fp_end + earlier.fp_end
+
+
+def following(blocks: Iterable[RocSteps]) -> Iterator[RocSteps]:
+    """Give each block its `carry`."""
+    earlier = None
+    for steps in blocks:
+        if earlier is not None:
+            steps.follow(earlier)
+        yield (earlier := steps)

@@ -153,10 +153,11 @@ class _Reducer:
         kept = complete.select(*self.keys, **values).collect(engine="in-memory")
         self._spill_if_large()
         for at, column in enumerate(wanted):
-            if column in self.kept:
-                self.kept[column].append(kept[str(at)].to_numpy())
-            else:
+            if column not in self.kept:
                 self.kept[column] = GrowingColumn(kept[str(at)].to_numpy())
+                continue
+            for chunk in kept[str(at)].get_chunks():  # Joining them first would be another copy.
+                self.kept[column].append(chunk.to_numpy())
         return kept
 
     def _spill_if_large(self) -> None:

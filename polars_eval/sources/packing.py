@@ -120,8 +120,8 @@ class Packed:
             word = self._word(widths)
             for case, rows in enumerate(chosen):
                 own = word.filter(rows) if lane or len(cases) > 1 else pl.when(rows).then(word)
-                # Without the `when`, the in-memory engine builds a Struct of this list and of other
-                # aggregates one group at a time.
+                # Without the `when`, the in-memory engine builds a Struct of this list and of
+                # other aggregates one group at a time.
                 items = pl.when(pl.len() >= 0).then(own.implode(maintain_order=False))
                 self.lists[_list_name(lane, case)] = items
 
@@ -136,36 +136,31 @@ class Packed:
         return word
 
     def codes(self, table: pl.DataFrame, group: str) -> pl.DataFrame:
-        """The fields' codes of the gathered rows, with their flags and the index of their `group`.
+        """The fields' codes of the gathered rows, with their flags and their `group`'s index."""
+        first, *others = (self._lane(table, lane, group) for lane in range(len(self.widths)))
+        return pl.concat([first, *filter(len, others)], how="vertical_relaxed")
 
-        A lane's rows are put in order of their groups, which makes them faster to sort and to sum.
-        """
-        parts: list[pl.DataFrame] = []
-        for lane, widths in enumerate(self.widths):
-            own = table.select(_list_name(lane, case) for case in range(self.cases))
-            lengths = np.column_stack([_lengths(column) for column in own])
-            if parts and not lengths.any():
-                continue
-            lists = own.select(pl.concat_list(pl.all().fill_null([]))) if self.cases > 1 else own
-            words = lists.to_series().explode(empty_as_null=False, keep_nulls=False)
-            rows = {"word": words, group: _indices(lengths.sum(axis=1))}
-            for name, flags in self.flags.items():
-                rows[name] = np.repeat(
-                    np.tile(np.array(flags, np.uint8), len(own)), lengths.ravel()
-                )
-            starts = accumulate(widths, initial=0)
-            codes = {
-                name: _cut(pl.col("word"), words.dtype, start, bits)
-                for name, start, bits in zip(self.fields, starts, widths, strict=False)
-            }
-            frame = pl.DataFrame(rows).drop_nulls()
-            query = frame.lazy().select(pl.exclude("word"), **codes)
-            parts.append(
-                cells.selected(query, frame)
-                if len(codes) > 1
-                else query.collect(engine="in-memory")
-            )
-        return pl.concat(parts, how="vertical_relaxed")
+    def _lane(self, table: pl.DataFrame, lane: int, group: str) -> pl.DataFrame:
+        """The rows are put in order of their groups, in which they sort and sum faster."""
+        lists = table.select(_list_name(lane, case) for case in range(self.cases))
+        lengths = np.column_stack([_lengths(column) for column in lists])
+        if self.cases > 1:
+            lists = lists.select(pl.concat_list(pl.all().fill_null([])))
+        words = lists.to_series().explode(empty_as_null=False, keep_nulls=False)
+        flags = {
+            name: np.tile(np.array(own, np.uint8), table.height).repeat(lengths.ravel())
+            for name, own in self.flags.items()
+        }
+        rows = pl.DataFrame({"word": words, group: _indices(lengths.sum(axis=1))} | flags)
+        widths = self.widths[lane]
+        starts = accumulate(widths, initial=0)
+        codes = {
+            name: _cut(pl.col("word"), words.dtype, start, bits)
+            for name, start, bits in zip(self.fields, starts, widths, strict=False)
+        }
+        # Streaming would split a column that needs no cutting into chunks, to be joined again.
+        engine = cells.engine_for(rows) if len(codes) > 1 else "in-memory"
+        return rows.drop_nulls().lazy().select(pl.exclude("word"), **codes).collect(engine=engine)
 
 
 def _list_name(lane: int, case: int) -> str:
