@@ -67,6 +67,12 @@ def in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             future.cancel()
 
 
+def in_new_thread(job: Callable[[], R]) -> R:
+    future: Future[R] = Future()
+    Thread(target=_run, args=(future, job), name="polars_eval", daemon=True).start()
+    return future.result()
+
+
 @cache
 def _job_queue(process: int) -> SimpleQueue[Job]:
     """Start this process's workers. A forked child inherits no threads, so it starts its own.

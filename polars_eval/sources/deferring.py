@@ -7,6 +7,8 @@ from functools import partial
 
 import polars as pl
 
+from polars_eval.kernel.threads import in_new_thread
+
 Compute = Callable[[pl.DataFrame | pl.LazyFrame], pl.DataFrame]
 
 
@@ -33,8 +35,9 @@ def lazy_node(
 def _run_outside_the_pool(
     compute: Callable[[], pl.DataFrame], schema: pl.Schema, _: pl.DataFrame
 ) -> pl.DataFrame:
-    """Run `compute` without holding one of Polars' worker threads, which its scan may need.
+    """Run `compute` where it holds none of Polars' worker threads, and can use them all.
 
-    The in-memory engine calls `map_batches` on such a thread, and `pl.defer` moves off it.
+    The in-memory engine calls `map_batches` on a worker, which the scan may need, and `pl.defer`
+    frees it. The streaming engine calls it on a thread to which the pool seems to have one worker.
     """
-    return pl.defer(compute, schema=schema).collect(engine="in-memory")
+    return pl.defer(partial(in_new_thread, compute), schema=schema).collect(engine="in-memory")

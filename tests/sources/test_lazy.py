@@ -11,6 +11,7 @@ import pytest
 from prediction_logs import make_log
 
 import polars_eval as pe
+from polars_eval.kernel import sorting
 
 each_engine = pytest.mark.parametrize("engine", ["in-memory", "streaming"])
 
@@ -71,6 +72,18 @@ def test_verbs_whose_sources_need_polars_threads_or_hold_a_verb_finish(engine):
     print(*pl.concat([task.metrics("n") for _ in range(8)]).collect(engine={engine!r})["n"])
     """
     assert output_of(script) == ["100000"] * 8
+
+
+@each_engine
+def test_a_verb_can_use_every_thread(engine, monkeypatch):
+    seen, sort = [], sorting._sort
+    task = pl.LazyFrame({"y": [0, 1], "s": [0.2, 0.7]}).eval.binary("y", score="s")
+    query = task.metrics("roc_auc")
+    monkeypatch.setattr(
+        sorting, "_sort", lambda *args: seen.append(pl.thread_pool_size()) or sort(*args)
+    )
+    query.collect(engine=engine)
+    assert seen == [pl.thread_pool_size()]
 
 
 @each_engine
