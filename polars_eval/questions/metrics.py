@@ -17,9 +17,10 @@ from polars_eval.kinds import BINARY, unit_of
 from polars_eval.metrics.counts import COUNTS, ROW_COUNTS, SUPPORT, is_row_count
 from polars_eval.metrics.metric import Metric
 from polars_eval.questions import request
-from polars_eval.questions.question import Answer, SegmentQuestion
+from polars_eval.questions.question import Answer, SegmentQuestion, Slice
 from polars_eval.questions.request import Asked
 from polars_eval.state.base import State
+from polars_eval.state.binary import BinaryState, rank_side_by_side
 from polars_eval.state.multiclass import MulticlassState
 
 
@@ -132,6 +133,12 @@ class Metrics(SegmentQuestion):
         if state.settings.model is not None:  # The next model's sort takes over the memory.
             state.forget_sort()
         return answer
+
+    def result_of_models(self, slices: Sequence[Slice]) -> pl.DataFrame:
+        if self.confidence is None and self.needs.statistics:  # Intervals may need the sort again.
+            for each in slices:
+                rank_side_by_side([s for s in each.states if isinstance(s, BinaryState)])
+        return super().result_of_models(slices)
 
 
 def metrics(settings: Settings, asked: Iterable[Asked], ci: CI | None) -> Metrics:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,7 +12,9 @@ import polars as pl
 from polars_eval.caching import cached_property
 from polars_eval.errors import EvalError, listing
 from polars_eval.kernel.arrays import Array, sum_by
-from polars_eval.kernel.spill import Kept, in_memory
+from polars_eval.kernel.ranking import MOST_CACHED
+from polars_eval.kernel.spill import Column, Kept, in_memory
+from polars_eval.kernel.threads import in_threads
 from polars_eval.state.base import State
 from polars_eval.state.columns import (
     ACTIVE,
@@ -135,3 +137,21 @@ class BinaryState(ClassifierState, ScoreCounts):
         amounts = {name: sum_by(values, cell, 4 * size) for name, values in rows.items()}
         kept = source.kept | {SEGMENT: segment, ACTUAL: actual, PREDICTED: predicted}
         return cls.of_counts(source, size, amounts, kept)
+
+
+def rank_side_by_side(models: Sequence[BinaryState]) -> None:
+    """Find the ranking statistics of as many models as divide evenly among the threads.
+
+    Threads that share one model wait for each other between its steps, and threads that have a
+    model each do not. Long and spilled logs are left to be ranked in turn, to bound the memory.
+    """
+
+    def rank(state: BinaryState) -> None:
+        state.problem.statistic(state.needs.statistics[0])
+        state.forget_sort()
+
+    def is_small(column: Column) -> bool:
+        return isinstance(column, np.ndarray) and len(column) <= MOST_CACHED
+
+    small = [state for state in models if all(map(is_small, state.kept.columns.values()))]
+    list(in_threads(rank, small[len(small) % pl.thread_pool_size() :]))
