@@ -46,11 +46,13 @@ def look_up(kind: Kind, name: str) -> Metric[Any]:
     known, own = [entry.example.name for entry in kind.metrics], _own_name(name)
     averages = [f"{own}_{how}" for how in AVERAGES]
     stem = re.sub(r"(@|_at_)?(\d+|k)?$", "", name.lower())
+    k = re.sub(r"\D", "", name) or "10"
     if kind.find(own):
         hint = f"Here it is called {own!r}."
     elif f"{stem}_<k>" in kind.catalogue:
-        k = re.sub(r"\D", "", name) or "10"
         hint = f"Write it with its cutoff, as in '{stem}_{k}'."
+    elif "@" in name and int(k) and kind.find(f"{stem}_top_{k}"):
+        hint = f"Here it is called '{stem}_top_{k}'."
     elif kind.find(averages[0]):
         hint = f"Say how to average over classes ({listing(averages)}), or use one_vs_all({own!r})."
     elif kind.name == "multiclass" and KINDS["binary"].find(own):

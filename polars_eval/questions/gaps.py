@@ -69,11 +69,14 @@ class Gaps(Question):
         used = used[Records.of(metric.basis(state), False).cluster_count[used] > 1]
         if not metric.has_interval or len(used) < 2:
             return np.nan
-        if metric.form is not None:
-            found = estimate(metric, state)
-            return unpaired.all_equal(Groups.of(found).take(used), found.span is not None)
-        drawn = self.confidence.drawn([metric], state, Metric.estimate)[metric.name]
-        low, high = self.confidence.bounds(metric, state, drawn)
-        rows, weight, *_ = denominator_of(metric, state)
-        groups = Groups(metric.estimate(state), low, high, rows, weight)
-        return unpaired.all_equal(groups.take(used), bounded=False)
+        found = None if metric.form is None else estimate(metric, state)
+        if found is not None:
+            groups = Groups.of(found)
+        else:
+            drawn = self.confidence.drawn([metric], state, Metric.estimate)[metric.name]
+            low, high = self.confidence.bounds(metric, state, drawn)
+            rows, weight, *_ = denominator_of(metric, state)
+            groups = Groups(metric.estimate(state), low, high, rows, weight)
+        if metric.is_total:  # A segment does not differ by being larger.
+            groups = groups.per_weight(state.total)
+        return unpaired.all_equal(groups.take(used), unpaired.is_bounded(metric, found))

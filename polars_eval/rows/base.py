@@ -247,10 +247,10 @@ class Rows:
 
     def cluster_guard(self, cluster: pl.Expr) -> Guard:
         message = (
-            "cluster= is null on some rows, so it is not clear which of them belong together. "
-            "Fill it with .fill_null(...), or filter those rows out."
+            "cluster= is null or NaN on some rows, so it is not clear which of them belong "
+            "together. Fill it with .fill_null(...) or .fill_nan(...), or filter those rows out."
         )
-        return self.guard(pl.lit(1), cluster.is_null(), lambda _: message)
+        return self.guard(pl.lit(1), ~cluster.pipe_with_dtype(is_present), lambda _: message)
 
     def _amount_guard(self, role: str, amount: pl.Expr) -> Guard:
         name, bad = self.settings.names[role], (amount < 0) | amount.is_infinite()

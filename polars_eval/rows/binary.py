@@ -76,9 +76,12 @@ def uses_default_threshold(settings: Settings) -> bool:
 def predicts_flags(settings: Settings, dtypes: Mapping[str, pl.DataType]) -> bool:
     """Whether `predicted` is a Boolean beside text labels, and so means "predicted positive"."""
     given = "predicted" in settings.names and dtypes["predicted"] == pl.Boolean
-    # Text labels that have not arrived yet have the type Null or, from pandas, are all NaN.
-    awaited = dtypes["actual"] == pl.Null or dtypes["actual"].is_float()
-    return given and (is_text(dtypes["actual"]) or (awaited and isinstance(settings.positive, str)))
+    # Labels that have not arrived yet have the type Null, are all NaN from pandas, or are Strings
+    # from a CSV reader. Then only `positive` shows whether they will be text.
+    actual, positive = dtypes["actual"], settings.positive
+    if isinstance(positive, str):
+        return given and (is_text(actual) or actual == pl.Null or actual.is_float())
+    return given and positive is None and is_text(actual)
 
 
 def predicted_positive(

@@ -413,6 +413,7 @@ def test_bad_arguments_fail_at_the_call(arguments, message):
         (BEFORE, NOW.with_columns(w=1e200), "Rescale them"),
         (BEFORE, NOW.with_columns(w="plan"), "'w' must hold numbers"),
         (BEFORE, NOW.with_columns(customer=None), "cluster= is null"),
+        (BEFORE, NOW.with_columns(customer=float("nan")), "cluster= is null or NaN"),
     ],
 )
 def test_bad_data_fails_at_collect(before, now, message):

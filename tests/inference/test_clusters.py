@@ -183,6 +183,14 @@ ASKED = {
 
 
 @pytest.mark.parametrize("verb", ASKED)
+def test_a_nan_cluster_is_refused_as_a_null_one_is(verb):
+    as_pandas_has_it = pl.when(pl.col("id") > 0).then("id").otherwise(float("nan"))
+    log = repeat_customers("binary", 40).with_columns(as_pandas_has_it)
+    with pytest.raises(pe.EvalError, match="cluster= is null or NaN"):
+        ASKED[verb](task_on("binary", log, "old", cluster="id"))
+
+
+@pytest.mark.parametrize("verb", ASKED)
 def test_a_null_cluster_is_refused_only_on_a_row_that_counts(verb):
     log = repeat_customers("binary", 40).with_columns(pl.when(pl.col("id") > 0).then("id"))
     with pytest.raises(pe.EvalError, match="cluster= is null"):

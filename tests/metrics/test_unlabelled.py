@@ -338,3 +338,15 @@ def test_real_numbers_beside_score_columns_with_other_names_are_still_refused(dt
     log = pl.DataFrame({"y": pl.Series([0, None], dtype=dtype), "a": 0.4, "b": 0.6})
     with pytest.raises(pe.EvalError, match="'a', 'b' are not named after them"):
         log.eval.multiclass("y", scores=["a", "b"]).metrics()
+
+
+@pytest.mark.parametrize("dtype", [pl.Null, pl.String, pl.Float64, pl.Boolean])
+@pytest.mark.parametrize(
+    ("positive", "share"), [(False, 0.75), (0, 0.75), (None, 0.25), ("y", 0.25)]
+)
+def test_the_type_of_a_blank_label_column_does_not_turn_the_decisions(dtype, positive, share):
+    if dtype == pl.Boolean and positive == "y":
+        dtype = pl.Categorical
+    log = pl.DataFrame({"y": pl.Series([None] * 4, dtype=dtype), "p": [True, False, False, False]})
+    task = log.eval.binary("y", "p", positive=positive)
+    assert task.metrics("selection_rate")["selection_rate"].item() == share

@@ -195,6 +195,18 @@ def test_gaps_tell_a_real_difference_from_noise(task, names):
     assert task(alike).gaps(names, by="copy")["p_value"].min() > 0.9
 
 
+def test_gaps_test_a_total_per_row():
+    def p_value(*segments):
+        cells = [(g, 1, p, n) for g, counts in enumerate(segments) for p, n in enumerate(counts)]
+        log = pl.DataFrame(cells, ["g", "y", "p", "n"], orient="row")
+        return binary(log, count="n").gaps("tp", by="g")["p_value"].item()
+
+    assert p_value((700, 300), (7000, 3000)) == 1
+    differing = (700, 300), (7300, 2700)
+    expected = stats.chi2_contingency(differing, correction=False).pvalue
+    assert p_value(*differing) == pytest.approx(expected, rel=0.1)
+
+
 def test_gaps_skip_by_the_metrics_denominator():
     log = pl.DataFrame({"g": list("aaaabbbbc"), "y": [1, 1, 1, 0, 1, 0, 0, 0, None], "p": 1})
     found = binary(log).gaps("recall", "accuracy", by="g", min_n=3)

@@ -96,6 +96,11 @@ def test_an_id_is_known_in_another_type(dtype):
         )
 
 
+def test_a_day_is_known_as_a_date_and_as_a_datetime():
+    days = pl.Series([20_000]).cast(pl.Date)
+    assert sampling.merged(*map(sampling.sample_of, [days, days.cast(pl.Datetime("ns"))])) is None
+
+
 def test_the_sample_is_small_and_finds_a_slight_overlap():
     ids = pl.int_range(200_000, eager=True)
     first, rest = sampling.sample_of(ids[:100_000]), sampling.sample_of(ids[100_000:])
