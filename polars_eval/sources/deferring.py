@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import polars as pl
 
 from polars_eval.kernel.threads import in_new_thread
 
 Compute = Callable[[pl.DataFrame | pl.LazyFrame], pl.DataFrame]
+Result = TypeVar("Result")
+
+_NO_ROWS = {"nothing": pl.Null}
 
 
 def deferred(verb: str, source: pl.LazyFrame, compute: Compute) -> pl.LazyFrame:
@@ -28,16 +32,26 @@ def lazy_node(
     bounded memory. Its input is an empty frame whose one column name describes it in `explain()`.
     """
     description = f"eval.{verb} of\n{source.explain()}"
-    run = partial(_run_outside_the_pool, compute, schema)
-    return pl.LazyFrame(schema={description: pl.Null}).map_batches(run, schema=schema)
+    return pl.LazyFrame(schema={description: pl.Null}).map_batches(
+        partial(_run_node, compute), schema=schema
+    )
 
 
-def _run_outside_the_pool(
-    compute: Callable[[], pl.DataFrame], schema: pl.Schema, _: pl.DataFrame
-) -> pl.DataFrame:
-    """Run `compute` where it holds none of Polars' worker threads, and can use them all.
+def _run_node(compute: Callable[[], pl.DataFrame], _: pl.DataFrame) -> pl.DataFrame:
+    return outside_the_pool(compute)
 
-    The in-memory engine calls `map_batches` on a worker, which the scan may need, and `pl.defer`
-    frees it. The streaming engine calls it on a thread to which the pool seems to have one worker.
+
+def outside_the_pool(job: Callable[[], Result]) -> Result:
+    """Run a job for a function that Polars called, so that it holds no worker and can use them all.
+
+    The in-memory engine calls functions on a worker, which the job's own queries may need, and
+    `pl.defer` frees it. The streaming engine may call them where the pool seems to have one worker.
     """
-    return pl.defer(partial(in_new_thread, compute), schema=schema).collect(engine="in-memory")
+    results = []
+
+    def run() -> pl.DataFrame:
+        results.append(in_new_thread(job))
+        return pl.DataFrame(schema=_NO_ROWS)
+
+    pl.defer(run, schema=_NO_ROWS).collect(engine="in-memory")
+    return results.pop()

@@ -19,6 +19,7 @@ from polars_eval.questions.metrics import MetricColumns, Metrics
 from polars_eval.questions.question import Answer, SegmentQuestion, stacked
 from polars_eval.reduction import cells
 from polars_eval.reduction.reduced import Reduced
+from polars_eval.sources.deferring import outside_the_pool
 from polars_eval.sources.groups import Gathered, reducer_for
 from polars_eval.sources.scan import Scan, Typed
 from polars_eval.state.base import State
@@ -110,6 +111,7 @@ class _Call:
     groups: pl.Series
     served: set[str] = field(default_factory=set)
     answer: Answer | None = None
+    lock: Lock = field(default_factory=Lock)
 
 
 class _Answers:
@@ -161,12 +163,28 @@ class _Answers:
             if inputs[0].is_empty():
                 return pl.Series(dtype=dtype)
             call = self._call(output, groups=inputs[0], identity=inputs[-1])
-            # Two threads may both compute this. Making one wait could starve the other's query.
-            if call.answer is None:
-                call.answer = self._answer(self._reduced(call.groups))
-            return self._values(output, call.answer, len(call.groups))
+            answer = call.answer or self._shared_answer(call)
+            return self._values(output, answer, len(call.groups))
 
         return pl.map_batches(self.inputs, finish, dtype, is_elementwise=True)
+
+    def _shared_answer(self, call: _Call) -> Answer:
+        """A Polars worker that waits for a query takes up other outputs, and so comes here again.
+
+        It can't wait for itself. So an answer from aggregates, which is quick, may be computed
+        more than once, and one from gathered rows is computed and awaited on other threads.
+        """
+
+        def answer() -> Answer:
+            call.answer = call.answer or self._answer(self._reduced(call.groups))
+            return call.answer
+
+        def answer_once() -> Answer:
+            with call.lock:
+                return answer()
+
+        has_rows = isinstance(self.reducer, Gathered) or self.reducer.gathered is not None
+        return outside_the_pool(answer_once) if has_rows and self.outputs > 1 else answer()
 
     def _call(self, output: str, groups: pl.Series, identity: pl.Series) -> _Call:
         """The call that another output has begun for the same groups, or else a new one."""

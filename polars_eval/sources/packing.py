@@ -119,7 +119,9 @@ class Packed:
         for lane, (widths, chosen) in enumerate(lanes):
             word = self._word(widths)
             for case, rows in enumerate(chosen):
-                own = word.filter(rows) if lane or len(cases) > 1 else pl.when(rows).then(word)
+                # Streaming skips the work under a `when` that no row meets, as in the rare lane.
+                own = pl.when(rows).then(word) if lane or len(cases) == 1 else word
+                own = own.filter(rows) if lane or len(cases) > 1 else own
                 # Without the `when`, the in-memory engine builds a Struct of this list and of
                 # other aggregates one group at a time.
                 items = pl.when(pl.len() >= 0).then(own.implode(maintain_order=False))
@@ -159,8 +161,8 @@ class Packed:
             for name, start, bits in zip(self.fields, starts, widths, strict=False)
         }
         # Streaming would split a column that needs no cutting into chunks, to be joined again.
-        engine = cells.engine_for(rows) if len(codes) > 1 else "in-memory"
-        return rows.drop_nulls().lazy().select(pl.exclude("word"), **codes).collect(engine=engine)
+        query = rows.drop_nulls().lazy().select(pl.exclude("word"), **codes)
+        return cells.selected(query, rows) if len(codes) > 1 else query.collect(engine="in-memory")
 
 
 def _list_name(lane: int, case: int) -> str:

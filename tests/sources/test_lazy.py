@@ -170,3 +170,19 @@ def test_a_thread_that_outlives_the_main_one_can_sort():
     threading.Thread(target=later).start()
     """
     assert output_of(script) == ["1.0"]
+
+
+@each_engine
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_outputs_of_an_expression_reduce_its_gathered_rows_once(engine, threads, monkeypatch):
+    monkeypatch.setenv("POLARS_MAX_THREADS", str(threads))
+    script = f"""
+    from polars_eval.sources.aggregates import Aggregated
+    calls, reduced = [], Aggregated.reduced
+    Aggregated.reduced = lambda *args: calls.append(1) or reduced(*args)
+    row = pl.int_range(200_000)
+    log = pl.select(g=row % 7, y=row % 5, p=row % 3, w=row % 4 + 1.0).lazy()
+    metrics = pl.col("y").eval.multiclass("p", weight="w").metrics(ci=0.95)
+    print(log.group_by("g").agg(metrics).collect(engine={engine!r}).height, len(calls))
+    """
+    assert output_of(script) == ["7", "1"]
