@@ -221,8 +221,8 @@ def _all_rows(rows: Rows) -> pl.Expr:
 def count_true(chosen: pl.Expr) -> pl.Expr:
     """Or-ing with null turns False into null, which `count` skips.
 
-    The in-memory engine does this several times faster than it sums Booleans. And Polars shares it
-    between the outputs of a `select`, which it does not do for an expression with a `when` in it.
+    The in-memory engine does this several times faster than it sums Booleans. And Polars shares
+    `chosen` between the outputs of a `select`, which it does not do under a `when`.
     """
     return (chosen | pl.lit(None, pl.Boolean)).count().cast(pl.Int64)
 

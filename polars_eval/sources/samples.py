@@ -29,6 +29,9 @@ class LabelSamples:
         self.aggregates: list[pl.Expr] = []
         self.negatives: list[pl.Expr] = []
         """Each reads one label that is not the positive one from the aggregates, or null."""
+        if dtype == pl.Boolean and not self.positive.has_nulls():  # Only one other can occur.
+            self.negatives.append(pl.lit(~self.positive).first())
+            return
         if not zero.has_nulls():
             is_zero = labels.is_positive(values, dtype, 0)
             zeros = count_true(others & is_zero)
