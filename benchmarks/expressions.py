@@ -13,6 +13,7 @@ SIX = "accuracy", "precision", "recall", "specificity", "f1", "balanced_accuracy
 ERRORS = "mse", "rmse", "mae", "r2"
 LOGS = {
     "plain": ("plain", None),
+    "Boolean": ("Boolean labels", None),
     "text": ("text labels and keys", None),
     "null": ("10% null labels", None),
     "weighted": ("plain", "w"),
@@ -43,6 +44,8 @@ def roles(kind, log):
 
 def measure(name, log, weight):
     for work, kind, metrics, ci, queries in WORK:
+        if name == "Boolean" and kind != "binary":
+            continue
         actual, arguments = roles(kind, log)
         task = getattr(pe.Eval(log), kind)(actual, weight=weight, **arguments)
         expr = getattr(pe.EvalExpr(actual), kind)(weight=weight, **arguments).metrics(

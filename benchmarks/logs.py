@@ -71,6 +71,7 @@ VARIANTS = {
         g_plan=pl.col("g") // 5 % 4,
         g_day=(pl.col("g") // 20).cast(pl.Date),
     ),
+    "Boolean labels": lambda rows: generate(rows).cast({"y": pl.Boolean}),
     "Float32": lambda rows: generate(rows).cast({"score": pl.Float32}),
     "heavy ties": lambda rows: generate(rows).with_columns(pl.col("score").round(2)),
     "0.1% prevalence": lambda rows: generate(rows, prevalence=0.001),

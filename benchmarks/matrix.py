@@ -19,6 +19,7 @@ from workloads import WORKLOADS
 BARE = "bare scan"
 CORE = ["six threshold metrics", "AUC", "macro precision, recall, F1", "MSE, RMSE, MAE, R²"]
 ONLY = {  # the workloads that a variant changes
+    "Boolean labels": [],  # see expressions.py
     "Float32": CORE[:2],
     "heavy ties": ["AUC", "ROC curve"],
     "0.1% prevalence": CORE[:2],

@@ -258,6 +258,7 @@ def test_an_aggregate_among_the_metrics():
         *(("binary", name, "average_precision") for name in ("pr_auc", "aucpr", "areaUnderPR")),
         *(("binary", name, "roc_auc") for name in ("auc", "AUROC", "roc_auc_score")),
         *(("binary", name, "log_loss") for name in ("logloss", "neg_log_loss", "cross_entropy")),
+        ("binary", "precision@10", "precision_top_10"),
         ("binary", "brier_score_loss", "brier"),
         ("binary", "neg_brier_score", "brier"),
         ("binary", "matthews_corrcoef", "mcc"),

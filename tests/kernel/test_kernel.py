@@ -132,3 +132,25 @@ def test_calls_from_several_threads(small_blocks):
     for log, result in zip(logs, results, strict=True):
         own = ranking(log["y"].to_numpy(), log["s"].to_numpy(), np.ones(300))
         assert_same(result, pl.DataFrame({name: [own[name]] * 3 for name in ("roc_auc", "ks")}))
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 126, 127, 128, 1020, 1021, 2042, 2043, 65_404, 65_536])
+def test_every_key_is_a_normal_float(size):
+    """A processor may take subnormal floats for zero, and NumPy rewrites NaN as it sorts."""
+    segment, score = np.repeat([0, size - 1], 2), np.tile([np.inf, -np.inf], 2)
+    block = sorting.one_block(sorting.SortInput(size, segment, score, np.ones(4, bool)))
+    floats = block.keys.view(np.float64)
+    assert np.isfinite(floats).all()
+    assert floats.min() >= np.finfo(np.float64).tiny
+    assert block.segments == slice(0, size)
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize("disorder", [0, 1])
+def test_rows_in_order_of_their_segments(weight, disorder, small_blocks):
+    """Long and short segments. With `disorder`, one row lies outside its own."""
+    rng = np.random.default_rng(0)
+    g = np.repeat(range(6), [300, 9, 8, 40, 150, 20])
+    g[333] += disorder
+    columns = {"y": rng.random(len(g)) < 0.5, "s": rng.normal(size=len(g)).round(2)}
+    assert_exact(pl.DataFrame({"g": g, **columns, "w": rng.uniform(1, 3, len(g))}), weight)
