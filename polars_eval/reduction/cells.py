@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar, copy_context
+from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,18 +17,29 @@ from polars_eval.state import moments
 from polars_eval.state.columns import ROWS, SEGMENT, aggregate, keys_of, measures_of
 
 Engine: TypeAlias = Literal["in-memory", "streaming"]
+Result = TypeVar("Result")
 
 LENGTH = pl.len().cast(pl.Int64)
 
 
-def engine_for(rows: pl.DataFrame) -> Engine:
+_MAY_STREAM = ContextVar("may stream", default=True)
+
+
+def without_streaming(job: Callable[[], Result]) -> Result:
+    """Run a job whose queries all use the in-memory engine."""
+    context = copy_context()
+    context.run(_MAY_STREAM.set, False)
+    return context.run(job)
+
+
+def engine_for(rows: pl.DataFrame, fewest: int = 30_000) -> Engine:
     """The streaming engine groups several times faster, but takes half a millisecond to start."""
-    return "in-memory" if rows.height < 30_000 else "streaming"
+    return "streaming" if rows.height >= fewest and _MAY_STREAM.get() else "in-memory"
 
 
 def selected(query: pl.LazyFrame, rows: pl.DataFrame) -> pl.DataFrame:
     """Collect a query with no `group_by`. Streaming is faster only if `rows` outgrow the cache."""
-    return query.collect(engine="in-memory" if rows.height < 3_000_000 else "streaming")
+    return query.collect(engine=engine_for(rows, 3_000_000))
 
 
 def grouped(

@@ -24,6 +24,9 @@ from polars_eval.sources.groups import Gathered, reducer_for
 from polars_eval.sources.scan import Scan, Typed
 from polars_eval.state.base import State
 
+MOST_NESTED = 48
+"""A worker can wait inside this many outputs, one in another, well below the recursion limit."""
+
 _CALLS_LOCK = Lock()
 
 
@@ -172,7 +175,8 @@ class _Answers:
         """A Polars worker that waits for a query takes up other outputs, and so comes here again.
 
         It can't wait for itself. So an answer from aggregates, which is quick, may be computed
-        more than once, and one from gathered rows is computed and awaited on other threads.
+        more than once, and one from gathered rows is computed and awaited on other threads. With
+        too many outputs to nest, the worker computes it in memory, which leaves it no wait.
         """
 
         def answer() -> Answer:
@@ -183,6 +187,8 @@ class _Answers:
             with call.lock:
                 return answer()
 
+        if self.outputs > MOST_NESTED:
+            return cells.without_streaming(answer)
         has_rows = isinstance(self.reducer, Gathered) or self.reducer.gathered is not None
         return outside_the_pool(answer_once) if has_rows and self.outputs > 1 else answer()
 

@@ -186,3 +186,16 @@ def test_the_outputs_of_an_expression_reduce_its_gathered_rows_once(engine, thre
     print(log.group_by("g").agg(metrics).collect(engine={engine!r}).height, len(calls))
     """
     assert output_of(script) == ["7", "1"]
+
+
+@pytest.mark.parametrize("outputs", [48, 300])
+def test_an_eager_agg_of_many_outputs_does_not_nest_too_deeply(outputs):
+    script = f"""
+    from sklearn.metrics import fbeta_score
+    log = random_scores(200_000).with_columns(p=pl.col("s") > 0.5)
+    names = [f"fbeta_{{beta}}_macro" for beta in range(1, {outputs} + 1)]
+    found = log.group_by("g").agg(pl.col("y").eval.multiclass("p").metrics(names)).filter(g=0)
+    expected = fbeta_score(*log.filter(g=0)["y", "p"], beta={outputs}, average="macro")
+    print(found.width - 1, np.isclose(found[names[-1]].item(), expected, rtol=1e-12))
+    """
+    assert output_of(script) == [str(outputs), "True"]
