@@ -85,6 +85,7 @@ def every_route_and_engine_agrees(ask, log):
         for way in "lazy", "expression":
             for engine in "in-memory", "streaming":
                 assert_same(ask(log, by, (way, engine), **arguments), expected)
+        assert_same(ask(log, by, ("expression", "eager"), **arguments), expected)
 
 
 def whole_weights_are_repeated_rows(ask, log):

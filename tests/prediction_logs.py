@@ -165,8 +165,14 @@ def assert_same(found, expected, **options):
     assert_frame_equal(found, expected, **{"rel_tol": 1e-9, "abs_tol": 1e-12} | options)
 
 
+ENGINES = ["in-memory", "streaming", "eager"]
+
+
 class Route:
-    """Like `frame.eval`, but every answer is a DataFrame in the shape of the frame verb's."""
+    """Like `frame.eval`, but every answer is a DataFrame in the shape of the frame verb's.
+
+    An expression's `engine` is one that a LazyFrame takes, or "eager" for a DataFrame's own query.
+    """
 
     def __init__(self, way, frame, engine="auto"):
         self.way, self.frame, self.engine = way, pl.DataFrame(frame), engine
@@ -182,16 +188,16 @@ class Route:
         task = _named(data, kind, columns, arguments)
         result = getattr(task, verb)(*asked, by=by, **options)
         assert type(result) is type(data)
-        return result if self.way == "eager" else self._collect(result)
+        return result if self.way == "eager" else run(lambda _: result, self.frame, self.engine)
 
     def _aggregate(self, task, verb, asked, by, options):
         wanted = [getattr(task, verb)(*asked, **options)]
         if verb == "metrics":
             wanted.insert(0, task.metrics(*ALL_KINDS[task._settings.kind].unit.counts))
         if by is None:
-            result = self._collect(self.frame.lazy().select(wanted))
+            result = run(lambda rows: rows.select(wanted), self.frame, self.engine)
         else:
-            result = self._collect(self.frame.lazy().group_by(by).agg(wanted))
+            result = run(lambda rows: rows.group_by(by).agg(wanted), self.frame, self.engine)
             result = result.sort(self.frame.select(by).columns, nulls_last=True)
         if verb == "metrics":
             return result
@@ -199,10 +205,14 @@ class Route:
             result = result.explode(verb, empty_as_null=False)
         return result.unnest(verb)
 
-    def _collect(self, query):
-        declared, result = query.collect_schema(), query.collect(engine=self.engine)
-        assert result.schema == declared
-        return result
+
+def run(query, frame, engine):
+    """The result of `query(frame)`, which must have the schema that a lazy query declares."""
+    lazy = query(frame.lazy())
+    declared = lazy.collect_schema()
+    result = query(frame) if engine == "eager" else lazy.collect(engine=engine)
+    assert result.schema == declared
+    return result
 
 
 def _named(data, kind, columns, arguments):

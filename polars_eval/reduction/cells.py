@@ -20,7 +20,8 @@ Engine: TypeAlias = Literal["in-memory", "streaming"]
 Result = TypeVar("Result")
 
 LENGTH = pl.len().cast(pl.Int64)
-
+FEWEST_STREAMED = 30_000
+"""The streaming engine groups several times faster, but takes half a millisecond to start."""
 
 _MAY_STREAM = ContextVar("may stream", default=True)
 
@@ -32,8 +33,7 @@ def without_streaming(job: Callable[[], Result]) -> Result:
     return context.run(job)
 
 
-def engine_for(rows: pl.DataFrame, fewest: int = 30_000) -> Engine:
-    """The streaming engine groups several times faster, but takes half a millisecond to start."""
+def engine_for(rows: pl.DataFrame, fewest: int = FEWEST_STREAMED) -> Engine:
     return "streaming" if rows.height >= fewest and _MAY_STREAM.get() else "in-memory"
 
 

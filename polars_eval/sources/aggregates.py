@@ -83,7 +83,7 @@ class Aggregated:
     """
 
     def __init__(self, plan: Plan, fields: dict[str, Field], estimates_only: bool) -> None:
-        self.plan, self.fields = plan, fields
+        self.plan, self.fields, self.has_rows = plan, fields, bool(fields)
         self.by_case = _counts_by_case(plan)
         keys = list(plan.cells.keys) if self.by_case else []
         self.cases = [
@@ -116,16 +116,16 @@ class Aggregated:
         # Given several inputs, the in-memory engine may call a function once for each group.
         self.packed = pl.struct(*aggregates, _ONCE_A_GROUP)
 
-    def reduced(self, groups: pl.Series) -> Reduced:
+    def reduced(self, groups: pl.Series) -> list[Reduced]:
         table = groups.struct.unnest().with_columns(pl.int_range(pl.len()).alias(SEGMENT))
         for _, message in broken_guards(self.plan.guards, table):
             raise EvalError(message)
         segments = pl.DataFrame({GROUP: table[SEGMENT]})
         if self.gathered is None:
-            return Reduced(segments, {CELLS: self._cells_by_case(table)}, separate=True)
+            return [Reduced(segments, {CELLS: self._cells_by_case(table)}, separate=True)]
         codes = self.gathered.codes(table, GROUP)
         found = self._cells_by_case(table) if self.by_case else self._cells_of_rows(table, codes)
-        return Reduced(segments, {CELLS: found}, Kept(self._kept(codes)), separate=True)
+        return [Reduced(segments, {CELLS: found}, Kept(self._kept(codes)), separate=True)]
 
     def _kept(self, codes: pl.DataFrame) -> dict[str, Array]:
         kept = {

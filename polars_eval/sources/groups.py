@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.inputs.expressions import is_constant, is_per_row
+from polars_eval.kernel.arrays import Array
 from polars_eval.reduction.reduced import Reduced
 from polars_eval.sources.aggregates import GROUP, Aggregated, can_aggregate, columns_to_gather
 from polars_eval.sources.packing import fields_of, group_of_rows
@@ -44,15 +45,21 @@ class Gathered:
     This serves any plan and any arguments, but Polars does not stream it.
     """
 
+    has_rows = True
+
     def __init__(self, scan: Scan, typed: Typed) -> None:
         self.scan = scan
         self.packed = pl.struct(expr.alias(name) for name, (expr, _) in typed.items()).implode()
 
-    def of_each_model(self, groups: pl.Series) -> list[Reduced]:
+    def reduced(self, groups: pl.Series) -> list[Reduced]:
         rows = groups.explode(empty_as_null=False, keep_nulls=False).struct.unnest()
-        segments = pl.DataFrame()
-        if len(groups) > 1:
-            ids = group_of_rows(groups)
-            segments = pl.DataFrame({GROUP: np.arange(len(groups), dtype=ids.dtype)})
-            rows = rows.insert_column(0, pl.Series(GROUP, ids))
-        return self.scan.reduce(rows, [segments.columns], self.scan.needs.rules, segments)[0]
+        return reduce_groups(self.scan, rows, group_of_rows(groups), len(groups))
+
+
+def reduce_groups(scan: Scan, rows: pl.DataFrame, group: Array, size: int) -> list[Reduced]:
+    """Each model's reduced rows, given the index of each row's group."""
+    segments = pl.DataFrame()
+    if size > 1:
+        segments = pl.DataFrame({GROUP: np.arange(size, dtype=group.dtype)})
+        rows = rows.insert_column(0, pl.Series(GROUP, group))
+    return scan.reduce(rows, [segments.columns], scan.needs.rules, segments)[0]

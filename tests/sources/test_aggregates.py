@@ -5,7 +5,15 @@ from decimal import Decimal
 import numpy as np
 import polars as pl
 import pytest
-from prediction_logs import Route, assert_same, expression_of, make_log, task_of, with_holes
+from prediction_logs import (
+    ENGINES,
+    Route,
+    assert_same,
+    expression_of,
+    make_log,
+    task_of,
+    with_holes,
+)
 
 import polars_eval as pe
 from polars_eval.sources.aggregates import Aggregated
@@ -14,7 +22,7 @@ AMOUNTS = [{}, {"weight": "w"}, {"count": "k"}, {"weight": "w", "count": "k"}]
 each_amount = pytest.mark.parametrize("amounts", AMOUNTS, ids=lambda given: "+".join(given))
 
 
-@pytest.fixture(params=["in-memory", "streaming"])
+@pytest.fixture(params=ENGINES)
 def same(request):
     """Asserts that `ask(namespace)` gives the same table as an expression and as a frame verb."""
 
@@ -24,7 +32,7 @@ def same(request):
     return check
 
 
-@pytest.fixture(params=["in-memory", "streaming"])
+@pytest.fixture(params=ENGINES)
 def same_error(request):
     def check(log, ask):
         with pytest.raises(pe.EvalError) as expected:

@@ -2,7 +2,7 @@
 
 import polars as pl
 import pytest
-from prediction_logs import assert_same, expression_of, make_log, task_of, with_holes
+from prediction_logs import ENGINES, assert_same, expression_of, make_log, run, task_of, with_holes
 
 LOG = pl.DataFrame(
     {"g": list("aaaabb"), "y": [1, 0, 1, 0, 0, 0], "s": [0.875, 0.625, 0.375, 0.125, 0.75, 0.5]}
@@ -10,12 +10,11 @@ LOG = pl.DataFrame(
 TASK = expression_of("binary")
 
 
-@pytest.fixture(params=["in-memory", "streaming"])
+@pytest.fixture(params=ENGINES)
 def per_group(request):
     def collect(expr, name):
-        query = LOG.lazy().group_by("g").agg(expr).sort("g")
-        found = query.collect(engine=request.param)
-        assert (found.schema, found.columns) == (query.collect_schema(), ["g", name])
+        found = run(lambda rows: rows.group_by("g").agg(expr).sort("g"), LOG, request.param)
+        assert found.columns == ["g", name]
         return found[name].to_list()
 
     return collect

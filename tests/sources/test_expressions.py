@@ -7,11 +7,13 @@ import polars as pl
 import pytest
 from metric_references import REFERENCES, nulled
 from prediction_logs import (
+    ENGINES,
     KINDS,
     arguments_of,
     assert_same,
     expression_of,
     make_log,
+    run,
     task_of,
     with_holes,
 )
@@ -30,6 +32,7 @@ ASKED = [
 ]
 each_question = pytest.mark.parametrize(("kind", "names"), ASKED, ids=str)
 each_engine = pytest.mark.parametrize("engine", ["in-memory", "streaming"])
+each_engine_or_eager = pytest.mark.parametrize("engine", ENGINES)
 
 
 def expected_for(kind, names, rows):
@@ -52,12 +55,11 @@ def test_select_and_with_columns(kind, names):
     assert log.with_columns(metrics).select(names).rows() == [expected] * 30
 
 
-@each_engine
+@each_engine_or_eager
 @each_question
 def test_agg_beside_other_aggregates(kind, names, engine):
     log, metrics = make_log(kind), expression_of(kind).metrics(*names)
-    query = log.lazy().group_by("g").agg(pl.col("k").sum(), metrics, pl.len())
-    result = query.collect(engine=engine)
+    result = run(lambda rows: rows.group_by("g").agg(pl.sum("k"), metrics, pl.len()), log, engine)
     assert result.columns == ["g", "k", *names, "len"]
     for g, k, *found, length in result.rows():
         rows = log.filter(g=g)
@@ -65,12 +67,12 @@ def test_agg_beside_other_aggregates(kind, names, engine):
         assert found == expected_for(kind, names, rows)
 
 
-@each_engine
+@each_engine_or_eager
 @each_question
 def test_over(kind, names, engine):
     log, metrics = make_log(kind, rows=60), expression_of(kind).metrics(*names)
     expected = {g: expected_for(kind, names, log.filter(g=g)) for g in range(3)}
-    result = log.lazy().select(metrics.over("g")).collect(engine=engine)
+    result = run(lambda rows: rows.select(metrics.over("g")), log, engine)
     assert result.rows() == [expected[g] for g in log["g"]]
 
 
@@ -104,12 +106,14 @@ def test_empty_windows(kind, names, engine):
     assert result[names[-1]].is_null().to_list() == [True, False, False, True, False]
 
 
-@each_engine
+@each_engine_or_eager
 @each_question
 def test_many_groups_on_a_long_frame(kind, names, engine):
     log = with_holes(make_log(kind, rows=40_000, segments=2000))
-    query = log.lazy().group_by("g").agg(expression_of(kind).metrics("n", "n_missing", *names))
-    found = query.collect(engine=engine).sort("g", nulls_last=True)
+    metrics = expression_of(kind).metrics("n", "n_missing", *names)
+    found = run(lambda rows: rows.group_by("g").agg(metrics), log, engine).sort(
+        "g", nulls_last=True
+    )
     assert_same(found, task_of(log.eval, kind).metrics(*names, by="g"))
 
 
