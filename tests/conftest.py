@@ -8,9 +8,11 @@ from polars_eval.reduction import reducer
 from polars_eval.sources import scan
 
 
-@pytest.fixture(params=["eager", "lazy", "expression"])
+@pytest.fixture(params=["eager", "lazy", "expression", "eager expression"])
 def on(request):
     """`on(frame)` stands for `frame.eval`, once for each way of asking."""
+    if request.param == "eager expression":
+        return partial(Route, "expression", engine="eager")
     return partial(Route, request.param)
 
 

@@ -124,7 +124,7 @@ class LazyOutputs:
             # Polars evaluates a random argument anew for each output. Match the calls by the raw
             # input columns instead, so that every output uses the first call's draw.
             roots = {name for expr in arguments for name in expr.meta.root_names()}
-            self.inputs.append(pl.struct(sorted(roots)).implode())
+            self.inputs.append(pl.struct(pl.selectors.by_name(sorted(roots))).implode())
         self.recent: deque[_Recent] = deque(maxlen=2 * pl.thread_pool_size())
 
     def exprs(self) -> dict[str, pl.Expr]:
