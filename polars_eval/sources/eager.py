@@ -107,9 +107,8 @@ class EagerOutputs:
                     self.call = Call(partial(self._reduce, held, places), len(places), is_quick)
             return self.answers.values(output, self.call)
 
-        places = pl.struct(pl.selectors.by_name(self.roots)).map_batches(
-            hold, index, is_elementwise=True
-        )
+        rows = pl.struct(pl.selectors.by_name(self.roots)).alias("rows")
+        places = rows.map_batches(hold, index, is_elementwise=True)
         needed = pl.len().map_batches(still_needed, index, is_elementwise=True)
         return places.head(needed).implode().map_batches(finish, dtype, is_elementwise=True)
 
