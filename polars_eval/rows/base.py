@@ -197,9 +197,8 @@ class Rows:
     def guard(
         self, value: pl.Expr, bad: pl.Expr, message: Callable[[Any], str], rule: Rule | None = None
     ) -> Guard:
-        return Guard(
-            pl.when(bad if self.all_active else bad & self.active).then(value), message, rule
-        )
+        # Polars skips the work under a `when` that no row meets, as is usual here.
+        return Guard(pl.when(bad).then(self.if_active(value)), message, rule)
 
     def guards(self, rules: Container[Rule]) -> list[Guard]:
         """The guards that always apply, and those of `rules`."""

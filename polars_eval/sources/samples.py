@@ -25,7 +25,7 @@ class LabelSamples:
         self.positive, zero = (
             labels.in_dtype(pl.Series([label]), shown) for label in (plan.positives[key], 0)
         )
-        others = (rows if key == ACTUAL else plan.widest).active & ~plan.flags[key]
+        active, others = (rows if key == ACTUAL else plan.widest).active, ~plan.flags[key]
         self.aggregates: list[pl.Expr] = []
         self.negatives: list[pl.Expr] = []
         """Each reads one label that is not the positive one from the aggregates, or null."""
@@ -34,11 +34,12 @@ class LabelSamples:
             return
         if not zero.has_nulls():
             is_zero = labels.is_positive(values, dtype, 0)
-            zeros = count_true(others & is_zero)
+            zeros = count_true(active & others & is_zero)
             self.aggregates.append(zeros.alias(f"{key} zeros"))
             self.negatives.append(pl.when(pl.col(f"{key} zeros") > 0).then(pl.lit(zero).first()))
             others &= ~is_zero
-        order = pl.when(others).then(_orderable(values, dtype))
+        # Polars skips the work under a `when` that no row meets.
+        order = pl.when(others).then(pl.when(active).then(_orderable(values, dtype)))
         for end, sample in ("last", values.max_by(order)), ("first", values.min_by(order)):
             self.aggregates.append(sample.alias(f"{key} {end}"))
             self.negatives.append(pl.col(f"{key} {end}").cast(shown))
