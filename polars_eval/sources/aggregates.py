@@ -19,7 +19,7 @@ from polars_eval.reduction.plans import Plan
 from polars_eval.reduction.reduced import Reduced
 from polars_eval.reduction.reducer import broken_guards, reduce, witnesses
 from polars_eval.rows.base import Batch, Rows
-from polars_eval.sources.packing import Field, Packed
+from polars_eval.sources.packing import Field, Packed, has_room
 from polars_eval.sources.samples import LabelSamples
 from polars_eval.state import moments
 from polars_eval.state.columns import (
@@ -74,6 +74,26 @@ def columns_to_gather(plan: Plan) -> dict[str, pl.Expr]:
     return plan.kept | {value_key(name): values for name, values in inputs.items()}
 
 
+def _cases(keys: list[str]) -> list[dict[str, bool]]:
+    return [dict(zip(keys, own, strict=True)) for own in product((True, False), repeat=len(keys))]
+
+
+def _masks(plan: Plan, case: dict[str, bool]) -> list[pl.Expr]:
+    return [plan.flags[key] if flag else ~plan.flags[key] for key, flag in case.items()]
+
+
+def _packed(plan: Plan, fields: dict[str, Field], flags: list[str]) -> Packed | None:
+    """Gather the fields and flags. If a word has no room for the flags, each case gets a list."""
+    if not fields:
+        return None
+    flags = [key for key in flags if key not in fields]
+    if has_room(fields, len(flags)):
+        fields, flags = fields | {key: Field(plan.flags[key], pl.Boolean()) for key in flags}, []
+    cases = _cases(flags)
+    chosen = [pl.all_horizontal(plan.rows.complete, *_masks(plan, case)) for case in cases]
+    return Packed(fields, chosen, {key: [case[key] for case in cases] for key in flags})
+
+
 class Aggregated:
     """`packed` is a Struct of a group's aggregates, and `reduced` reads a column of those.
 
@@ -86,10 +106,7 @@ class Aggregated:
         self.plan, self.fields, self.has_rows = plan, fields, bool(fields)
         self.by_case = _counts_by_case(plan)
         keys = list(plan.cells.keys) if self.by_case else []
-        self.cases = [
-            dict(zip(keys, flags, strict=True))
-            for flags in product((True, False), repeat=len(keys))
-        ]
+        self.cases = _cases(keys)
         amounts = plan.amounts()
         self.amounts = list(amounts) if self.by_case else []
         elsewhere = {*amounts}.union(*map(moments.measures_for, plan.needs.moments))
@@ -102,15 +119,10 @@ class Aggregated:
         self.labels = {key: LabelSamples(plan, key) for key in keys if key in plan.positives}
         aggregates = witnesses(plan.guards) + totals
         aggregates += [each for samples in self.labels.values() for each in samples.aggregates]
-        chosen = []
         for index, case in enumerate(self.cases):
-            masks = [plan.flags[key] if flag else ~plan.flags[key] for key, flag in case.items()]
-            own = plan.amounts(pl.all_horizontal(masks) if masks else None)
+            own = plan.amounts(pl.all_horizontal(_masks(plan, case)) if case else None)
             aggregates += [own[name].alias(_of_case(index, name)) for name in self.amounts]
-            chosen.append(pl.all_horizontal(plan.rows.complete, *masks))
-        wanted = (key for key in keys if key in plan.kept and key not in fields)
-        flags = {key: [case[key] for case in self.cases] for key in wanted}
-        self.gathered = Packed(fields, chosen, flags) if fields else None
+        self.gathered = _packed(plan, fields, [key for key in keys if key in plan.kept])
         if self.gathered is not None:
             aggregates += [each.alias(name) for name, each in self.gathered.lists.items()]
         # Given several inputs, the in-memory engine may call a function once for each group.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -47,15 +48,16 @@ def as_expression(specs: Sequence[Spec], question: SegmentQuestion) -> pl.Expr:
 def _parts(spec: Spec, question: SegmentQuestion) -> list[SegmentQuestion]:
     """The metrics by what they need, so that an output column computes no more than it must.
 
-    But all metrics of counts share one table, with random arguments all metrics must see the same
-    draw, and units that span rows are collapsed only once.
+    But all metrics of counts share one table and all ranking statistics one sort, with random
+    arguments all metrics must see the same draw, and units that span rows are collapsed only once.
     """
     as_one = unit_of(spec.settings).collapse or any(map(may_be_random, spec.columns.values()))
     if as_one or not isinstance(question, Metrics):
         return [question]
     alike = defaultdict(list)
     for metric in question.asked:
-        alike[None if metric.needs.only_counts else metric.needs].append(metric)
+        needs = metric.needs
+        alike[None if needs.only_counts else replace(needs, statistics=())].append(metric)
     return [Metrics(together, question.confidence) for together in alike.values()]
 
 

@@ -16,10 +16,11 @@ import polars as pl
 from polars_eval.inputs.dtypes import is_text
 from polars_eval.kernel.arrays import Array
 from polars_eval.reduction import cells
+from polars_eval.state.columns import ROW_WEIGHT
 
 _UNSIGNED = {8: pl.UInt8, 16: pl.UInt16, 32: pl.UInt32, 64: pl.UInt64, 128: pl.UInt128}
 _BITS: dict[object, int] = {
-    pl.Boolean: 8,
+    pl.Boolean: 1,
     **dict.fromkeys([pl.Int8, pl.UInt8], 8),
     **dict.fromkeys([pl.Int16, pl.UInt16], 16),
     **dict.fromkeys([pl.Int32, pl.UInt32, pl.Float32], 32),
@@ -45,14 +46,22 @@ class Field:
 
     def code(self, bits: int) -> pl.Expr:
         if self.dtype.is_float():
-            return self.values.reinterpret(dtype=_UNSIGNED[bits])
-        return self.values.cast(_UNSIGNED[bits], wrap_numerical=True)
+            return self.values.reinterpret(dtype=_unsigned(bits))
+        return self.values.cast(_unsigned(bits), wrap_numerical=True)
 
     def restored(self, codes: pl.Series) -> pl.Series:
         if self.dtype.is_float():
             return codes.reinterpret(dtype=self.dtype)
         values = codes.cast(self.physical, wrap_numerical=True)
         return values.cat.to(self.stored.dtype).cast(self.dtype) if is_text(self.dtype) else values
+
+
+class _UnsignedFloat(Field):
+    """A float that is never negative, such as a weight. Its sign bit makes room for a flag."""
+
+    def __init__(self, values: pl.Expr, dtype: pl.DataType) -> None:
+        super().__init__(values.abs(), dtype)  # Negative zero has its sign bit set.
+        self.bits = self.usual_bits = self.bits - 1
 
 
 class _HalvedField(Field):
@@ -77,14 +86,21 @@ class _HalvedField(Field):
 def fields_of(columns: Mapping[str, tuple[pl.Expr, pl.DataType]]) -> dict[str, Field] | None:
     """A field for each of these columns, or None if they don't fit one word."""
     for wide in Field, _HalvedField:
-        fields = {
-            name: (wide if dtype in (pl.Int64, pl.UInt64) else Field)(values, dtype)
-            for name, (values, dtype) in columns.items()
-        }
+        fields = {}
+        for name, (values, dtype) in columns.items():
+            kind = wide if dtype in (pl.Int64, pl.UInt64) else Field
+            is_weight = name == ROW_WEIGHT and dtype.is_float()
+            fields[name] = (_UnsignedFloat if is_weight else kind)(values, dtype)
         widths = [field.bits for field in fields.values()]
         if all(widths) and sum(widths) <= max(_UNSIGNED):
             return fields
     return None
+
+
+def has_room(fields: Mapping[str, Field], flags: int) -> bool:
+    """Whether the word takes this many more bits at less cost than a list for each case."""
+    bits = sum(field.bits for field in fields.values())
+    return bits + flags <= max(64, _word_bits([bits]))
 
 
 class Packed:
@@ -186,6 +202,11 @@ def _word_bits(widths: list[int]) -> int:
     return min(bits for bits in _UNSIGNED if bits >= sum(widths))
 
 
+def _unsigned(bits: int) -> type[pl.DataType]:
+    return _UNSIGNED[_word_bits([bits])]
+
+
 def _cut(word: pl.Expr, dtype: pl.DataType, start: int, bits: int) -> pl.Expr:
     shifted = word // pl.lit(1 << start, dtype) if start else word
-    return shifted.cast(_UNSIGNED[bits], wrap_numerical=True)
+    code = shifted.cast(_unsigned(bits), wrap_numerical=True)
+    return code if bits in _UNSIGNED else code & pl.lit((1 << bits) - 1, _unsigned(bits))

@@ -153,6 +153,13 @@ def test_bad_data_among_gathered_rows(same_error, kind, y, p, arguments):
     same_error(log, lambda on: getattr(on, kind)("y", "p", **arguments).metrics(by="g"))
 
 
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
+def test_labels_keep_apart_from_the_signs_of_scores_and_weights(same, dtype):
+    weight = pl.when(pl.col("k") > 0).then("w").otherwise(-0.0)
+    log = make_log("binary").with_columns((pl.col("s") - 0.5).cast(dtype), w=weight)
+    same(log, lambda on: on.binary("y", score="s", weight="w").metrics("roc_auc", ci=0.95, by="g"))
+
+
 def test_rows_that_are_left_out_may_hold_anything(same):
     y, s, w = [1, 0, 7, 8, None], [0.9, 0.2, float("nan"), 5.0, 6.0], [1, 2, 1, 0, 1]
     log = pl.DataFrame({"y": y, "s": s, "w": w})
