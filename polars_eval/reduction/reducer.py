@@ -22,6 +22,9 @@ from polars_eval.state.columns import CELLS, SEGMENT
 BATCH_VALUES = 1 << 22
 """Values read from a lazy source at a time. A single streaming `group_by` is not bounded in memory
 once it has many cells, so batches are reduced one by one and merged."""
+BATCH_PER_CELLS = 4
+"""A batch is at least this many times the size of the cells so far. With very many segments, a
+smaller one would give nearly a cell for each row, and leave all the work to the merges."""
 MOST_KEPT_BYTES = 1 << 28
 """Once the kept columns are larger than this for each model, the next batch moves them to temporary
 files. A DataFrame is a single batch, so its columns stay in memory."""
@@ -44,7 +47,7 @@ def reduce(
     """
     keys = {key for slicing in slicings for key in slicing}
     reducer = _Reducer(slicings, fatal, groups)
-    for batch in batches:
+    for batch in _enlarged(batches, lambda: BATCH_PER_CELLS * reducer.bytes_of_cells):
         plans = planned(all(_is_finite(column) for column in batch if column.name not in keys))
         rows, stages = batch.lazy(), plans[0].rows.batch.stages
         for stage in stages:
@@ -54,6 +57,20 @@ def reduce(
             rows = rows.collect(engine=cells.engine_for(batch)).lazy()
         reducer.add(plans, batch, rows)
     return reducer.finish()
+
+
+def _enlarged(
+    batches: Iterable[pl.DataFrame], fewest_bytes: Callable[[], float]
+) -> Iterator[pl.DataFrame]:
+    waiting: list[pl.DataFrame] = []
+    size = 0.0
+    for batch in batches:
+        waiting.append(batch)
+        if (size := size + batch.estimated_size()) >= fewest_bytes():
+            yield pl.concat(waiting)
+            waiting, size = [], 0.0
+    if waiting:
+        yield pl.concat(waiting)
 
 
 def _is_finite(column: pl.Series) -> bool:
@@ -121,6 +138,11 @@ class _Reducer:
         self.kept: dict[tuple[int, str], GrowingColumn] = {}
         # An expression checks labels group by group, so its rows can't be checked together.
         self.checks_early = groups is None
+
+    @property
+    def bytes_of_cells(self) -> float:
+        piles = (pile for slicing in self.slicings for pile in slicing.piles.values())
+        return sum(pile.parts[0].estimated_size() for pile in piles)
 
     def add(self, plans: Sequence[Plan], batch: pl.DataFrame, rows: pl.LazyFrame) -> None:
         for model, plan in enumerate(plans):
