@@ -17,6 +17,7 @@ from polars_eval.metrics.metric import Metric
 from polars_eval.questions.question import Answer, SegmentQuestion, for_each_score
 from polars_eval.questions.sweeps import sweep_needs
 from polars_eval.reduction import cells
+from polars_eval.reduction.aggregates import Aggregate
 from polars_eval.rows.base import OVERSHOOT
 from polars_eval.sources.source import Source
 from polars_eval.state.base import State
@@ -91,12 +92,12 @@ class _CountedFromRows(BinaryProblem):
         table = pl.DataFrame({SEGMENT: rows.segments, ACTUAL: rows.positive, "score": rows.score})
         met = edges_met(pl.col("score"), table["score"].dtype, grid.edges)
         keys = {SEGMENT: pl.col(SEGMENT), ACTUAL: pl.col(ACTUAL), GRID: met}
-        amount = cells.LENGTH
+        amount = None
         if weight is not None:
-            table, amount = table.with_columns(weight=weight), pl.sum("weight")
+            table, amount = table.with_columns(weight=weight), pl.col("weight")
         terms = row_terms(self.state, self.state.needs)
         table = table.with_columns(pl.Series(n, in_memory(own)) for n, own in terms.items())
-        sums = [amount.alias(N), *map(pl.sum, terms)]
+        sums = [Aggregate(N, amount), *(Aggregate(name, pl.col(name)) for name in terms)]
         found = cells.grouped(table.lazy(), keys, sums, cells.engine_for(table))
         found = found.cast({SEGMENT: pl.Int64, GRID: pl.Int64})
         return found, found[GRID].to_numpy()

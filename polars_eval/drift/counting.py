@@ -14,6 +14,7 @@ from polars_eval.inputs.spec import Settings
 from polars_eval.kernel.arrays import Array
 from polars_eval.kernel.threads import interruptible
 from polars_eval.reduction import cells
+from polars_eval.reduction.aggregates import Aggregate
 from polars_eval.reduction.reduced import Pile
 from polars_eval.reduction.reducer import enforce
 from polars_eval.rows.base import Batch, Rows
@@ -64,16 +65,16 @@ def count(
 def _grouped(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     by = {name: pl.col(name) for name in (*keys, BIN, CLUSTER) if name in rows.columns}
     if ROW_WEIGHT not in rows.columns:
-        table = cells.grouped(rows.lazy(), by, [cells.LENGTH.alias(N)], cells.engine_for(rows))
+        table = cells.grouped(rows.lazy(), by, [Aggregate(N)], cells.engine_for(rows))
         return table.with_columns(
             pl.col(N).alias(name) for name in (ACTIVE, WEIGHT, SQUARED_WEIGHT)
         )
     weight = pl.col(ROW_WEIGHT)
     measures = [
-        weight.count().cast(pl.Int64).alias(N),
-        (weight > 0).sum().cast(pl.Int64).alias(ACTIVE),
-        weight.sum().alias(WEIGHT),
-        (weight * weight).sum().alias(SQUARED_WEIGHT),
+        Aggregate(N, weight.is_not_null(), counts=True),
+        Aggregate(ACTIVE, weight > 0, counts=True),
+        Aggregate(WEIGHT, weight),
+        Aggregate(SQUARED_WEIGHT, weight * weight),
     ]
     return cells.grouped(rows.lazy(), by, measures, cells.engine_for(rows))
 

@@ -11,15 +11,16 @@ import polars as pl
 
 from polars_eval.errors import EvalError
 from polars_eval.kernel.arrays import Array
-from polars_eval.reduction.codes import CODE, Code, is_integer_backed, tally
+from polars_eval.reduction import coded
+from polars_eval.reduction.aggregates import Aggregate
+from polars_eval.reduction.codes import Code, is_integer_backed
 from polars_eval.rows.base import MOST_ROWS, too_many_rows
 from polars_eval.state import moments
-from polars_eval.state.columns import ROWS, SEGMENT, aggregate, keys_of, measures_of
+from polars_eval.state.columns import EDGE, ROWS, SEGMENT, keys_of, measures_of
 
 Engine: TypeAlias = Literal["in-memory", "streaming"]
 Result = TypeVar("Result")
 
-LENGTH = pl.len().cast(pl.Int64)
 FEWEST_STREAMED = 30_000
 """The streaming engine groups several times faster, but takes half a millisecond to start."""
 
@@ -43,30 +44,41 @@ def selected(query: pl.LazyFrame, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def grouped(
-    rows: pl.LazyFrame, keys: Mapping[str, pl.Expr], measures: Sequence[pl.Expr], engine: Engine
+    rows: pl.LazyFrame, keys: Mapping[str, pl.Expr], measures: Sequence[Aggregate], engine: Engine
 ) -> pl.DataFrame:
     """The keys and the measures of each cell, in no particular order."""
+    exprs = (measure.expr for measure in measures)
     if not keys:
-        return rows.select(measures).collect(engine=engine)
-    named = [key.alias(name) for name, key in keys.items()]
-    if engine == "streaming" and all(
-        map(is_integer_backed, rows.select(named).collect_schema().dtypes())
-    ):
-        columns = rows.select(named).collect(engine="in-memory")
-        if (code := Code.of(columns, columns.height)) is not None:
-            codes = columns.lazy().select(code.expr)
-            if all(measure.meta.undo_aliases().meta.eq(LENGTH) for measure in measures):
-                found, count = tally(selected(codes, columns).to_series(), code.span)
-                table = pl.DataFrame(
-                    {CODE: found} | {m.meta.output_name(): count for m in measures}
-                )
-            else:
-                coded = pl.concat([rows, codes], how="horizontal")
-                if columns.width == 1 and columns.to_series().is_sorted(nulls_last=True):
-                    coded = coded.set_sorted(CODE)  # Runs of one key are summed with no hashing.
-                table = coded.group_by(CODE).agg(measures).collect(engine=engine)
-            return pl.DataFrame([*code.decode(table[CODE].to_numpy()), *table.get_columns()[1:]])
-    return rows.group_by(named).agg(measures).collect(engine=engine)
+        return rows.select(exprs).collect(engine=engine)
+    if engine == "streaming" and (table := _by_code(rows, keys, measures)) is not None:
+        return table
+    named = (key.alias(name) for name, key in keys.items())
+    return rows.group_by(named).agg(exprs).collect(engine=engine)
+
+
+def _by_code(
+    rows: pl.LazyFrame, keys: Mapping[str, pl.Expr], measures: Sequence[Aggregate]
+) -> pl.DataFrame | None:
+    """The same table, by one integer in place of the keys, or None if they don't fit one."""
+    digits = {name: f"digit {name}" for name in keys}
+    query = rows.select(key.alias(digits[name]) for name, key in keys.items())
+    dtypes = dict(zip(keys, query.collect_schema().dtypes(), strict=True))
+    if not all(is_integer_backed(dtype) or name == EDGE for name, dtype in dtypes.items()):
+        return None
+    is_computed = not all(key.meta.is_column() for key in keys.values())
+    columns = query.collect(engine="streaming" if is_computed else "in-memory")
+    # A summary has very many cells, but their edges are few, so it pays to number those.
+    edges = distinct(columns.select(digits[EDGE])) if EDGE in keys else None
+    if edges is not None:
+        places = index_in(columns.select(digits[EDGE]), edges)
+        columns = columns.with_columns(pl.Series(digits[EDGE], places))
+    if (code := Code.of(columns, columns.height)) is None:
+        return None
+    codes, found = coded.aggregated(rows, columns, code, measures)
+    decoded = dict(zip(keys, code.decode(codes), strict=True))
+    if edges is not None:
+        decoded[EDGE] = edges.to_series().gather(decoded[EDGE])
+    return pl.DataFrame(decoded | {column.name: column for column in found})
 
 
 def merge(cells: pl.DataFrame) -> pl.DataFrame:
@@ -75,7 +87,7 @@ def merge(cells: pl.DataFrame) -> pl.DataFrame:
         raise EvalError(too_many_rows(total))
     keys = keys_of(cells)
     cells = moments.align(cells, keys)
-    measures = [aggregate(name, pl.col(name)) for name in measures_of(cells)]
+    measures = [Aggregate(name, pl.col(name)) for name in measures_of(cells)]
     merged = grouped(
         cells.lazy(), {name: pl.col(name) for name in keys}, measures, engine_for(cells)
     )

@@ -23,21 +23,6 @@ def is_integer_backed(dtype: pl.DataType) -> bool:
     return dtype.is_integer() or isinstance(dtype, pl.Boolean | pl.Enum | pl.Date)
 
 
-def tally(codes: pl.Series, span: int) -> tuple[Array, Array]:
-    """The codes that occur, and how often."""
-    step = max(1 << 18, 4 * span)
-    parts = [codes.slice(start, step).to_numpy() for start in range(0, len(codes), step)]
-
-    def count(part: Array) -> Array:
-        if span > 12:
-            return np.bincount(part, minlength=span)
-        return np.array([np.count_nonzero(part == code) for code in range(span)])  # It vectorises.
-
-    counts = sum(in_threads(count, parts), np.zeros(span, np.int64))
-    found = np.flatnonzero(counts)
-    return found, counts[found]
-
-
 def _ends(values: pl.Series) -> tuple[int, int]:
     """The lowest and the highest value. A long column takes a thread for each."""
     run = in_threads if len(values) > 1 << 19 else map

@@ -12,7 +12,7 @@ import polars as pl
 
 from polars_eval.inputs.labels import Label
 from polars_eval.inputs.thresholds import edges_met
-from polars_eval.reduction.cells import LENGTH
+from polars_eval.reduction.aggregates import Aggregate
 from polars_eval.rows.base import LabelledScore, Rows
 from polars_eval.state import columns, moments
 from polars_eval.state.columns import (
@@ -25,7 +25,6 @@ from polars_eval.state.columns import (
     WEIGHT,
     Measure,
     N,
-    aggregate,
 )
 from polars_eval.state.needs import Loss, Needs
 from polars_eval.state.values import value_terms
@@ -36,7 +35,7 @@ class Table:
     """One `group_by` of the rows: its keys after the segment's, and its measures."""
 
     keys: dict[str, pl.Expr]
-    measures: list[pl.Expr]
+    measures: list[Aggregate]
 
 
 @dataclass
@@ -67,9 +66,9 @@ class Plan:
         self.cells = Table({}, [_all_rows(rows), *self.amounts().values()])
         self.tables = {CELLS: self.cells}
         if self.needs.unscored:
-            self.cells.measures.append(_count(rows, rows.unscored).alias(columns.UNSCORED))
+            self.cells.measures.append(_count(columns.UNSCORED, rows, rows.unscored))
         for peak in self.needs.peaks:
-            largest = aggregate(columns.largest(peak.name), rows.if_active(peak.value(rows)))
+            largest = Aggregate(columns.largest(peak.name), rows.if_active(peak.value(rows)))
             self.cells.measures.append(largest)
         if self.needs.value and rows.value is not None:
             self.values[columns.ROW_VALUE] = rows.value
@@ -80,7 +79,7 @@ class Plan:
         """The rows that any result uses."""
         return self.rows.with_unlabelled if self.needs.unlabelled else self.rows
 
-    def amounts(self, among: pl.Expr | None = None) -> dict[Measure, pl.Expr]:
+    def amounts(self, among: pl.Expr | None = None) -> dict[Measure, Aggregate]:
         """The number, weight and value of the complete rows, `among` those that qualify."""
         measures = _amounts(self.rows, among)
         if self.needs.unlabelled:
@@ -90,20 +89,20 @@ class Plan:
             value = term(self.rows.value)
             value = value if among is None else pl.when(among).then(value).otherwise(0.0)
             measures[name] = self.weighted_sum(name, value, columns.weight_power(name) == 2)
-        return {name: amount.alias(name) for name, amount in measures.items()}
+        return {name: amount.named(name) for name, amount in measures.items()}
 
     def _rows_of(self, loss: Loss[Any] | None) -> Rows:
         return self.rows.with_unlabelled if loss is not None and loss.unlabelled else self.rows
 
     def weighted_sum(
         self, measure: Measure, value: pl.Expr, squared: bool = False, loss: Loss[Any] | None = None
-    ) -> pl.Expr:
+    ) -> Aggregate:
         """The sum over the rows that `loss` is summed over, which by default are the complete."""
         rows = self._rows_of(loss)
         value = value if rows.weight is None else value * rows.weight
         if squared and rows.sampling_weight is not None:
             value = value * rows.sampling_weight
-        return aggregate(measure, rows.if_active(value))
+        return Aggregate(measure, rows.if_active(value))
 
     def _add_loss(self, measure: Measure, loss: Loss[Any], source: object) -> None:
         value = loss.value(source)
@@ -133,7 +132,7 @@ class Plan:
             values = rows.if_active(variables[letter])
             (anchor,) = rows.stage(**{f"anchor {letter}": self.anchor(values, [])})
             self.anchored[anchor.meta.output_name()] = values
-            self.cells.measures.append(aggregate(columns.anchor(letter), anchor))
+            self.cells.measures.append(Aggregate(columns.anchor(letter), anchor))
             offsets[letter] = variables[letter] - anchor
         for letters in wanted:
             power = reduce(mul, (offsets[letter] for letter in letters))
@@ -155,21 +154,21 @@ class Plan:
             measures = list(self.amounts().values())
             if needs.grid_scores:
                 measures.append(self.weighted_sum(columns.SCORE_SUM, column.probability))
-                measures.append(aggregate(columns.HIGHEST_SCORE, score))
+                measures.append(Aggregate(columns.HIGHEST_SCORE, score))
             met = edges_met(column.score, column.dtype, needs.grid.edges)
             keys = {ACTUAL: column.positive, columns.GRID: met}
             self.tables[columns.grid_table(index)] = Table(keys, measures)
         if needs.bin_bits is not None:
             weight = WEIGHT if self.rows.settings.weighted else N
             measures = [
-                self.amounts(column.positive)[weight].alias(columns.POSITIVES),
-                self.amounts(~column.positive)[weight].alias(columns.NEGATIVES),
-                aggregate(columns.LOWEST_SCORE, score),
-                aggregate(columns.HIGHEST_SCORE, score),
+                self.amounts(column.positive)[weight].named(columns.POSITIVES),
+                self.amounts(~column.positive)[weight].named(columns.NEGATIVES),
+                Aggregate(columns.LOWEST_SCORE, score),
+                Aggregate(columns.HIGHEST_SCORE, score),
             ]
             if self.rows.settings.weighted:
                 measures += [
-                    self.amounts(among)[SQUARED_WEIGHT].alias(name)
+                    self.amounts(among)[SQUARED_WEIGHT].named(name)
                     for among, name in zip(
                         (column.positive, ~column.positive), columns.BIN_SQUARES, strict=True
                     )
@@ -199,38 +198,32 @@ class Plan:
                 self.kept[columns.ROW_COUNT] = rows.repeats
 
 
-def _amounts(rows: Rows, among: pl.Expr | None) -> dict[Measure, pl.Expr]:
+def _amounts(rows: Rows, among: pl.Expr | None) -> dict[Measure, Aggregate]:
     if rows.all_active and among is None:
         return {N: _all_rows(rows)}
     complete, active = rows.complete, rows.active
     if among is not None:
         complete, active = complete & among, active & among
-    measures = {N: _count(rows, complete)}
+    measures = {N: _count(N, rows, complete)}
     if rows.weight is not None and rows.sampling_weight is not None:
         weight = pl.when(active).then(rows.weight).otherwise(0.0)  # Nulls sum more slowly.
         squared = pl.when(active).then(rows.weight * rows.sampling_weight).otherwise(0.0)
-        measures[ACTIVE] = _count(rows, active)
-        measures[WEIGHT], measures[SQUARED_WEIGHT] = weight.sum(), squared.sum()
+        measures[ACTIVE] = _count(ACTIVE, rows, active)
+        measures[WEIGHT] = Aggregate(WEIGHT, weight)
+        measures[SQUARED_WEIGHT] = Aggregate(SQUARED_WEIGHT, squared)
     return measures
 
 
-def _all_rows(rows: Rows) -> pl.Expr:
-    return (LENGTH if rows.count is None else _count(rows, rows.complete.is_not_null())).alias(ROWS)
+def _all_rows(rows: Rows) -> Aggregate:
+    return (
+        Aggregate(ROWS) if rows.count is None else _count(ROWS, rows, rows.complete.is_not_null())
+    )
 
 
-def count_true(chosen: pl.Expr) -> pl.Expr:
-    """Or-ing with null turns False into null, which `count` skips.
-
-    The in-memory engine does this several times faster than it sums Booleans. And Polars shares
-    `chosen` between the outputs of a `select`, which it does not do under a `when`.
-    """
-    return (chosen | pl.lit(None, pl.Boolean)).count().cast(pl.Int64)
-
-
-def _count(rows: Rows, chosen: pl.Expr) -> pl.Expr:
+def _count(name: Measure, rows: Rows, chosen: pl.Expr) -> Aggregate:
     if rows.count is None:
-        return count_true(chosen)
-    return pl.when(chosen).then(rows.repeats).sum()
+        return Aggregate(name, chosen, counts=True)
+    return Aggregate(name, pl.when(chosen).then(rows.repeats))
 
 
 def _bin_edge(score: pl.Expr, bits: int) -> pl.Expr:

@@ -12,6 +12,7 @@ import polars as pl
 from polars_eval.errors import EvalError
 from polars_eval.kernel.arrays import Array
 from polars_eval.kernel.spill import Column, GrowingColumn, Kept, mapped
+from polars_eval.kernel.threads import in_threads
 from polars_eval.reduction import cells
 from polars_eval.reduction.plans import Plan, Table
 from polars_eval.reduction.reduced import Pile, Reduced
@@ -48,7 +49,7 @@ def reduce(
     keys = {key for slicing in slicings for key in slicing}
     reducer = _Reducer(slicings, fatal, groups)
     for batch in _enlarged(batches, lambda: BATCH_PER_CELLS * reducer.bytes_of_cells):
-        plans = planned(all(_is_finite(column) for column in batch if column.name not in keys))
+        plans = planned(_all_finite([column for column in batch if column.name not in keys]))
         rows, stages = batch.lazy(), plans[0].rows.batch.stages
         for stage in stages:
             rows = rows.with_columns(**stage)
@@ -66,11 +67,22 @@ def _enlarged(
     size = 0.0
     for batch in batches:
         waiting.append(batch)
-        if (size := size + batch.estimated_size()) >= fewest_bytes():
+        fewest = fewest_bytes()
+        # Measuring text takes a pass, and a row has at least a byte.
+        if batch.height >= fewest or (size := size + batch.estimated_size()) >= fewest:
             yield pl.concat(waiting)
             waiting, size = [], 0.0
     if waiting:
         yield pl.concat(waiting)
+
+
+def _all_finite(columns: Sequence[pl.Series]) -> bool:
+    """Floats take a pass to check, so long ones are shared out among the threads."""
+    step = 1 << 20
+    long = [own for own in columns if own.dtype.is_float() and len(own) > step]
+    parts = (own.slice(at, step) for own in long for at in range(0, len(own), step))
+    rest = (own for own in columns if not any(own is each for each in long))
+    return all(map(_is_finite, rest)) and all(in_threads(_is_finite, parts))
 
 
 def _is_finite(column: pl.Series) -> bool:
@@ -309,9 +321,9 @@ def _same_tables(plan: Plan, first: Plan) -> bool:
         return [(name, *table.keys, len(table.measures)) for name, table in plan.tables.items()]
 
     def values(plan: Plan) -> Iterator[pl.Expr]:
-        return (
-            e for table in plan.tables.values() for e in (*table.keys.values(), *table.measures)
-        )
+        for table in plan.tables.values():
+            yield from table.keys.values()
+            yield from (measure.expr for measure in table.measures)
 
     pairs = zip(values(plan), values(first), strict=True)
     return names(plan) == names(first) and all(own.meta.eq(other) for own, other in pairs)

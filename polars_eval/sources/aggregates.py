@@ -110,18 +110,18 @@ class Aggregated:
         amounts = plan.amounts()
         self.amounts = list(amounts) if self.by_case else []
         elsewhere = {*amounts}.union(*map(moments.measures_for, plan.needs.moments))
-        totals = [m for m in plan.cells.measures if m.meta.output_name() not in elsewhere]
+        totals = [m for m in plan.cells.measures if m.name not in elsewhere]
         if estimates_only and WEIGHT in self.amounts:
             # Only intervals read the squared weights, and the number of rows in each case.
             totals += [amounts[name] for name in self.amounts if not weight_power(name)]
             self.amounts = [name for name in self.amounts if weight_power(name) == 1]
-        self.totals = [measure.meta.output_name() for measure in totals]
+        self.totals = [measure.name for measure in totals]
         self.labels = {key: LabelSamples(plan, key) for key in keys if key in plan.positives}
-        aggregates = witnesses(plan.guards) + totals
+        aggregates = witnesses(plan.guards) + [measure.expr for measure in totals]
         aggregates += [each for samples in self.labels.values() for each in samples.aggregates]
         for index, case in enumerate(self.cases):
             own = plan.amounts(pl.all_horizontal(_masks(plan, case)) if case else None)
-            aggregates += [own[name].alias(_of_case(index, name)) for name in self.amounts]
+            aggregates += [own[name].expr.alias(_of_case(index, name)) for name in self.amounts]
         self.gathered = _packed(plan, fields, [key for key in keys if key in plan.kept])
         if self.gathered is not None:
             aggregates += [each.alias(name) for name, each in self.gathered.lists.items()]

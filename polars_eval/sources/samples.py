@@ -5,7 +5,8 @@ from __future__ import annotations
 import polars as pl
 
 from polars_eval.inputs import labels
-from polars_eval.reduction.plans import Plan, count_true
+from polars_eval.reduction.aggregates import count_true
+from polars_eval.reduction.plans import Plan
 from polars_eval.state.columns import ACTUAL
 
 

@@ -26,10 +26,9 @@ def largest(what: str) -> Measure:
     return Measure(f"max {what}")
 
 
-def aggregate(measure: Measure, values: pl.Expr) -> pl.Expr:
-    """The measure of these values: of rows to make a cell, or of cells to merge them."""
-    merged: pl.Expr = getattr(values, measure.partition(" ")[0])()
-    return merged.alias(measure)
+def fold_of(measure: Measure) -> str:
+    """How values combine into the measure: rows to make a cell, or cells to merge them."""
+    return measure.partition(" ")[0]
 
 
 def measures_of(table: pl.DataFrame) -> list[Measure]:

@@ -1,0 +1,72 @@
+"""Every way of aggregating by a code gives the cells of a plain in-memory `group_by`."""
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import polars_eval  # noqa: F401
+from polars_eval.reduction import cells, reducer
+from polars_eval.reduction.aggregates import Aggregate
+
+ROWS = 250_000
+x, k, flag = pl.col("x"), pl.col("k"), pl.col("flag")
+MEASURES = {
+    "sum rows": (Aggregate("sum rows"), pl.len().cast(pl.Int64)),
+    "sum flags": (Aggregate("sum flags", flag, counts=True), flag.sum().cast(pl.Int64)),
+    "sum x": (Aggregate("sum x", x), x.sum()),
+    "sum k": (Aggregate("sum k", k), k.sum()),
+    "max x": (Aggregate("max x", x), x.max().fill_nan(None)),
+    "min x": (Aggregate("min x", x), x.min().fill_nan(None)),
+}
+
+
+def untidy(segments):
+    """Segment 1 has no value, 2 and 3 have only infinite ones, and 4 has a NaN."""
+    random = np.random.default_rng(0)
+    log = pl.DataFrame(
+        {
+            "g": random.integers(segments, size=ROWS),
+            "x": random.normal(size=ROWS),
+            "k": random.integers(2**53 // 1000, size=ROWS) // 10,
+            "flag": random.random(ROWS) < 0.3,
+            "hole": random.integers(20, size=ROWS),
+        }
+    )
+    odd = pl.col("g").replace_strict({1: None, 2: np.inf, 3: -np.inf}, default=x)
+    return log.with_columns(
+        x=pl.when((pl.col("g") == 4) & (pl.col("hole") == 4)).then(np.nan).otherwise(odd),
+        g=pl.when(pl.col("hole") != 0).then(pl.col("g") - 2),
+        k=pl.when(pl.col("hole") != 1).then(k),
+        flag=pl.when(pl.col("hole") != 2).then(flag),
+    )
+
+
+@pytest.mark.parametrize("segments", [5, 3000, 40_000])
+@pytest.mark.parametrize("keys", [["g"], ["flag", "g"]], ids=str)
+@pytest.mark.parametrize(
+    "names",
+    [["sum rows"], ["sum flags", "sum k"], ["sum x", "max x", "min x"], list(MEASURES)],
+    ids=str,
+)
+def test_cells_of_untidy_rows(segments, keys, names):
+    log, by = untidy(segments), {f"key {name}": pl.col(name) for name in keys}
+    found = cells.grouped(log.lazy(), by, [MEASURES[name][0] for name in names], "streaming")
+    found = found.with_columns(pl.selectors.matches("^m.. x$").fill_nan(None))
+    expected = log.group_by(**by).agg(**{name: MEASURES[name][1] for name in names})
+    assert_frame_equal(found.sort(list(by)), expected.sort(list(by)), rel_tol=1e-10)
+
+
+def test_a_scan_of_very_many_segments_takes_few_batches(monkeypatch, small_batches):
+    sizes, add = [], reducer._Reducer.add
+    monkeypatch.setattr(
+        reducer._Reducer, "add", lambda *args: sizes.append(args[2].height) or add(*args)
+    )
+    log = pl.select(g=pl.int_range(600_000).shuffle(0) // 2).with_columns(
+        y=pl.col("g") * 1.0, p=pl.int_range(pl.len()) % 7 * 1.0
+    )
+    found = log.lazy().eval.regression("y", "p").metrics("mae", by="g").collect()
+    expected = log.group_by("g").agg(mae=(pl.col("y") - pl.col("p")).abs().mean()).sort("g")
+    assert_frame_equal(found.select("g", "mae"), expected)
+    assert sum(sizes) == log.height
+    assert len([size for size in sizes if size]) <= 3
