@@ -4,7 +4,7 @@ import pytest
 from prediction_logs import Route
 
 from polars_eval.kernel import external, ranking, sorting, spill
-from polars_eval.reduction import reducer
+from polars_eval.reduction import batches, keeping
 from polars_eval.sources import scan
 
 
@@ -32,7 +32,9 @@ def spilling(monkeypatch):
         return rows.iter_slices(rows.height // 3 + 1) if rows.height else [rows]
 
     monkeypatch.setattr(scan, "in_batches", in_batches)
-    monkeypatch.setattr(reducer, "MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr(batches, "BATCH_PER_CELLS", 0)
+    monkeypatch.setattr(keeping, "MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr(keeping, "KEPT_PART", 70)
     monkeypatch.setattr(spill, "CHUNK", 110)
     monkeypatch.setattr(external, "PIECE", 64)
     monkeypatch.setattr(external, "MOST_PIVOTS", 3)
@@ -41,4 +43,4 @@ def spilling(monkeypatch):
 @pytest.fixture
 def small_batches(monkeypatch):
     """A lazy source is read in the smallest batches there are: some 33,000 rows."""
-    monkeypatch.setattr(reducer, "BATCH_VALUES", 1)
+    monkeypatch.setattr(batches, "BATCH_VALUES", 1)

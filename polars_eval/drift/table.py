@@ -32,7 +32,7 @@ from polars_eval.kernel.arrays import as_series
 from polars_eval.kinds.kind import check_weights
 from polars_eval.questions.question import frame, stacked
 from polars_eval.reduction import cells
-from polars_eval.reduction.reducer import in_batches
+from polars_eval.reduction.batches import in_batches
 from polars_eval.sources.deferring import lazy_node
 from polars_eval.sources.frames import AnyFrame
 from polars_eval.sources.pairing import EMPTY_REFERENCE, Pairing, Pairs, in_the_reference

@@ -125,7 +125,7 @@ class Packing:
             ordered -= sign
         return ordered
 
-    def _leading_bits(self, at: slice | Array) -> Array:
+    def _leading_bits(self, at: slice) -> Array:
         ordered = self._ordered(self.rows.score[at])
         below_top: Array = (self.high - ordered).view(f"u{ordered.itemsize}")
         below_top >>= self.dropped

@@ -184,10 +184,13 @@ def _explaining_failure() -> Iterator[None]:
 class GrowingColumn:
     """A column that is appended to, in memory until `spill` moves it to a file."""
 
-    def __init__(self, values: Array) -> None:
-        self._held: Array | ColumnFile = values
-        self._room = values
+    def __init__(self, values: Array, room: int = 0) -> None:
+        """`room` is how long it is likely to grow."""
+        self._room = np.empty(room, values.dtype) if room > len(values) else values
         """In memory, the held values are the start of this array."""
+        self._held: Array | ColumnFile = self._room[: len(values)]
+        if self._room is not values:
+            self._held[:] = values
 
     @property
     def bytes_in_memory(self) -> int:

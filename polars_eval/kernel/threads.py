@@ -43,7 +43,10 @@ def interruptible(items: Iterable[T]) -> Iterator[T]:
 
 
 def in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map` on as many threads as Polars has. Called from one of them, it stays on that thread."""
+    """`map` on as many threads as Polars has. Called from one of them, it stays on that thread.
+
+    Where Polars may be the caller, the function must run no query: all its workers may wait here.
+    """
     if isinstance(current_thread(), _Worker):  # Workers that waited for each other would hang.
         yield from map(function, items)
         return

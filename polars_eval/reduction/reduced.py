@@ -14,7 +14,7 @@ from polars_eval.kernel.arrays import Array
 from polars_eval.kernel.spill import Kept
 from polars_eval.reduction import cells
 from polars_eval.state.columns import CELLS, SEGMENT
-from polars_eval.state.segments import renumbered, selected
+from polars_eval.state.segments import only_chosen, renumbered
 
 Part = TypeVar("Part")
 
@@ -59,7 +59,7 @@ class Reduced:
         """Keep the segments that a mask chooses."""
         if chosen.all():
             return self
-        tables, kept = selected(self.tables, self.kept, chosen)
+        tables, kept = only_chosen(self.tables, self.kept, chosen)
         return replace(self, segments=self.segments.filter(chosen), tables=tables, kept=kept)
 
 

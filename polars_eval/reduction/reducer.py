@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
@@ -10,25 +9,16 @@ import numpy as np
 import polars as pl
 
 from polars_eval.errors import EvalError
-from polars_eval.kernel.arrays import Array
-from polars_eval.kernel.spill import Column, GrowingColumn, Kept, mapped
-from polars_eval.kernel.threads import in_threads
+from polars_eval.kernel.spill import Kept
 from polars_eval.reduction import cells
+from polars_eval.reduction.batches import all_finite, enlarged
+from polars_eval.reduction.keeping import KeptColumns, RowSegments
 from polars_eval.reduction.plans import Plan, Table
 from polars_eval.reduction.reduced import Pile, Reduced
 from polars_eval.rows.base import Guard, Rule
 from polars_eval.state import moments
 from polars_eval.state.columns import CELLS, SEGMENT
 
-BATCH_VALUES = 1 << 22
-"""Values read from a lazy source at a time. A single streaming `group_by` is not bounded in memory
-once it has many cells, so batches are reduced one by one and merged."""
-BATCH_PER_CELLS = 4
-"""A batch is at least this many times the size of the cells so far. With very many segments, a
-smaller one would give nearly a cell for each row, and leave all the work to the merges."""
-MOST_KEPT_BYTES = 1 << 28
-"""Once the kept columns are larger than this for each model, the next batch moves them to temporary
-files. A DataFrame is a single batch, so its columns stay in memory."""
 EARLY_ROWS = 10_000
 """How many rows of a long frame `Plan.check_early` sees."""
 
@@ -48,8 +38,8 @@ def reduce(
     """
     keys = {key for slicing in slicings for key in slicing}
     reducer = _Reducer(slicings, fatal, groups)
-    for batch in _enlarged(batches, lambda: BATCH_PER_CELLS * reducer.bytes_of_cells):
-        plans = planned(_all_finite([column for column in batch if column.name not in keys]))
+    for batch in enlarged(batches, lambda: reducer.bytes_of_cells):
+        plans = planned(all_finite([column for column in batch if column.name not in keys]))
         rows, stages = batch.lazy(), plans[0].rows.batch.stages
         for stage in stages:
             rows = rows.with_columns(**stage)
@@ -58,41 +48,6 @@ def reduce(
             rows = rows.collect(engine=cells.engine_for(batch)).lazy()
         reducer.add(plans, batch, rows)
     return reducer.finish()
-
-
-def _enlarged(
-    batches: Iterable[pl.DataFrame], fewest_bytes: Callable[[], float]
-) -> Iterator[pl.DataFrame]:
-    waiting: list[pl.DataFrame] = []
-    size = 0.0
-    for batch in batches:
-        waiting.append(batch)
-        fewest = fewest_bytes()
-        # Measuring text takes a pass, and a row has at least a byte.
-        if batch.height >= fewest or (size := size + batch.estimated_size()) >= fewest:
-            yield pl.concat(waiting)
-            waiting, size = [], 0.0
-    if waiting:
-        yield pl.concat(waiting)
-
-
-def _all_finite(columns: Sequence[pl.Series]) -> bool:
-    """Floats take a pass to check, so long ones are shared out among the threads."""
-    step = 1 << 20
-    long = [own for own in columns if own.dtype.is_float() and len(own) > step]
-    parts = (own.slice(at, step) for own in long for at in range(0, len(own), step))
-    rest = (own for own in columns if not any(own is each for each in long))
-    return all(map(_is_finite, rest)) and all(in_threads(_is_finite, parts))
-
-
-def _is_finite(column: pl.Series) -> bool:
-    if column.has_nulls():
-        return False
-    if isinstance(column.dtype, pl.Struct):
-        return all(map(_is_finite, column.struct.unnest()))
-    if column.dtype.is_nested():
-        return _is_finite(column.explode(empty_as_null=True))
-    return not column.dtype.is_float() or math.isfinite(column.sum())
 
 
 def witnesses(guards: Sequence[Guard]) -> list[pl.Expr]:
@@ -115,39 +70,16 @@ def enforce(guards: Sequence[Guard], rows: pl.DataFrame) -> None:
         raise EvalError(message)
 
 
-def in_batches(source: pl.DataFrame | pl.LazyFrame, values: int) -> Iterator[pl.DataFrame]:
-    """Yield the rows in batches. An empty source gives one empty batch, which has its schema.
-
-    `values` is the number of scores in a row, as the schema shows a List of them as one column.
-    """
-    if isinstance(source, pl.DataFrame):
-        yield source
-        return
-    schema = source.collect_schema()
-    size, empty = max(BATCH_VALUES // max(len(schema), values), 1 << 15), True
-    for batch in source.collect_batches(chunk_size=size, maintain_order=False, engine="streaming"):
-        empty = False
-        yield batch
-    if empty:
-        yield pl.DataFrame(schema=schema)
-
-
 class _Reducer:
-    """Reduces the batches. The slicings share the checks and the kept columns.
-
-    A table or a kept column that a model has in common with the first one is computed once.
-    """
+    """Reduces the batches. The slicings share the checks and the kept columns."""
 
     def __init__(
         self, slicings: Sequence[list[str]], fatal: Container[Rule], groups: pl.DataFrame | None
     ) -> None:
         self.slicings = [_Slicing(keys, groups) for keys in slicings]
-        self.keys = list(dict.fromkeys(key for keys in slicings for key in keys))
         self.fatal = fatal
         self.broken: dict[int, dict[str, str]] = defaultdict(dict)
-        self.owners: list[dict[str, int]] = []
-        """For each model's kept columns, the model whose copy it reads."""
-        self.kept: dict[tuple[int, str], GrowingColumn] = {}
+        self.kept, self.models = KeptColumns(), 0
         # An expression checks labels group by group, so its rows can't be checked together.
         self.checks_early = groups is None
 
@@ -160,10 +92,14 @@ class _Reducer:
         for model, plan in enumerate(plans):
             self._check(model, plan, batch, rows)
         self.checks_early = False
-        self.owners = self.owners or [_owners(plans, model) for model in range(len(plans))]
-        kept = self._keep(plans, rows) if any(self.owners) else None
+        self.models, keeps, chosen = len(plans), any(plan.kept for plan in plans), None
+        if keeps:
+            self.kept.spill_if_large(slicing.row_segments for slicing in self.slicings)
+            chosen = self.kept.add(plans, rows, batch.height)
         for slicing in self.slicings:
-            slicing.add(plans, rows, cells.engine_for(batch), kept)
+            found = slicing.add(plans, rows, cells.engine_for(batch))
+            if keeps and slicing.keys:
+                slicing.add_rows(batch.select(slicing.keys), found, chosen)
 
     def _check(self, model: int, plan: Plan, batch: pl.DataFrame, rows: pl.LazyFrame) -> None:
         if plan.guards:
@@ -178,104 +114,40 @@ class _Reducer:
                 cells.grouped(first, plan.cells.keys, plan.cells.measures, "in-memory")
             )
 
-    def _keep(self, plans: Sequence[Plan], rows: pl.LazyFrame) -> pl.DataFrame:
-        """Append the batch to the kept columns, and give the keys of the rows that were kept."""
-        plan = plans[0]  # All the models keep the same rows.
-        complete = rows if plan.rows.all_finite else rows.filter(plan.widest.complete)
-        wanted = dict.fromkeys((owner, name) for own in self.owners for name, owner in own.items())
-        values = {str(at): plans[owner].kept[name] for at, (owner, name) in enumerate(wanted)}
-        kept = complete.select(*self.keys, **values).collect(engine="in-memory")
-        self._spill_if_large()
-        for at, column in enumerate(wanted):
-            if column not in self.kept:
-                self.kept[column] = GrowingColumn(kept[str(at)].to_numpy())
-                continue
-            for chunk in kept[str(at)].get_chunks():  # Joining them first would be another copy.
-                self.kept[column].append(chunk.to_numpy())
-        return kept
-
-    def _spill_if_large(self) -> None:
-        numbers = (slicing.row_segments.numbers for slicing in self.slicings)
-        columns = [*self.kept.values(), *filter(None, numbers)]
-        if sum(column.bytes_in_memory for column in columns) > MOST_KEPT_BYTES * len(self.owners):
-            for column in columns:
-                column.spill()
-
     def finish(self) -> list[list[Reduced]]:
-        columns = {column: growing.column() for column, growing in self.kept.items()}
-        kept = [Kept({n: columns[owner, n] for n, owner in own.items()}) for own in self.owners]
+        kept = self.kept.finish() or [Kept() for _ in range(self.models)]
         return [slicing.finish(kept, self.broken) for slicing in self.slicings]
 
 
-def _owners(plans: Sequence[Plan], model: int) -> dict[str, int]:
-    first = plans[0].kept
-    return {
-        name: 0 if name in first and values.meta.eq(first[name]) else model
-        for name, values in plans[model].kept.items()
-    }
-
-
-class _RowSegments:
-    """The segment of each kept row. Segments are numbered as they appear, until all are known."""
-
-    def __init__(self) -> None:
-        self.seen = pl.DataFrame()
-        self.numbers: GrowingColumn | None = None
-        """Each row's index in `seen`."""
-        self.in_order = True
-        """Whether `seen` is still the first batch's segments, which are in their final order."""
-
-    def add(self, segments: pl.DataFrame, places: Array) -> None:
-        """Append a batch's rows, given each one's index in the batch's own `segments`."""
-        if self.numbers is None:
-            self.seen, self.numbers = segments, GrowingColumn(places)
-            return
-        if not segments.equals(self.seen):
-            numbered = self.seen.with_row_index(SEGMENT)
-            found = segments.join(
-                numbered, segments.columns, "left", nulls_equal=True, maintain_order="left"
-            )[SEGMENT]
-            numbers, is_new = found.fill_null(0).to_numpy().copy(), found.is_null().to_numpy()
-            if is_new.any():
-                numbers[is_new] = self.seen.height + np.arange(is_new.sum())
-                self.seen, self.in_order = pl.concat([self.seen, segments.filter(is_new)]), False
-            places = numbers.astype(np.min_scalar_type(max(self.seen.height - 1, 0))).take(places)
-        self.numbers.append(places)
-
-    def finish(self) -> tuple[pl.DataFrame, Column]:
-        """All the segments in order, and each row's index among them."""
-        assert self.numbers is not None
-        if self.in_order:
-            return self.seen, self.numbers.column()
-        segments = cells.distinct(self.seen)
-        return segments, mapped(cells.index_in(self.seen, segments).take, self.numbers.column())
-
-
 class _Slicing:
-    """Each model's cells under one list of keys, and the segment of each kept row."""
+    """Each model's cells under one list of keys, and the segment of each kept row.
+
+    Tables that a model has in common with the first one are computed once.
+    """
 
     def __init__(self, keys: list[str], groups: pl.DataFrame | None) -> None:
         self.keys, self.groups = keys, groups
         self.piles: dict[tuple[int, str], Pile[pl.DataFrame]] = defaultdict(
             lambda: Pile(lambda parts: cells.merge(pl.concat(parts)), len)
         )
-        self.row_segments = _RowSegments()
+        self.row_segments = RowSegments()
 
-    def add(
-        self,
-        plans: Sequence[Plan],
-        rows: pl.LazyFrame,
-        engine: cells.Engine,
-        kept: pl.DataFrame | None,
-    ) -> None:
+    def add(self, plans: Sequence[Plan], rows: pl.LazyFrame, engine: cells.Engine) -> pl.DataFrame:
+        """Add a batch to every model's tables, and give the first model's cells of it."""
         first = self._tables(plans[0], rows, engine)
         for model, plan in enumerate(plans):
             same = not model or _same_tables(plan, plans[0])
             for name, table in (first if same else self._tables(plan, rows, engine)).items():
                 self.piles[model, name].add(table)
-        if kept is not None and self.keys:
-            segments = self._segments_of(first[CELLS])
-            self.row_segments.add(segments, cells.index_in(kept.select(self.keys), segments))
+        return first[CELLS]
+
+    def add_rows(self, keys: pl.DataFrame, found: pl.DataFrame, chosen: pl.Series | None) -> None:
+        """Note the segment of each `chosen` row of a batch, given the cells `found` in it."""
+        segments = self._segments_of(found)
+        places = cells.index_in(keys, segments)
+        if chosen is not None:
+            places = pl.Series(places).filter(chosen).to_numpy()
+        self.row_segments.add(segments, places)
 
     def _tables(
         self, plan: Plan, rows: pl.LazyFrame, engine: cells.Engine

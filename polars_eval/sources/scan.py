@@ -12,9 +12,10 @@ from polars_eval.inputs.arguments import describe
 from polars_eval.inputs.expressions import is_constant
 from polars_eval.inputs.spec import Spec
 from polars_eval.kinds.kind import KINDS, Unit, unit_of
+from polars_eval.reduction.batches import in_batches
 from polars_eval.reduction.plans import Plan
 from polars_eval.reduction.reduced import Reduced
-from polars_eval.reduction.reducer import in_batches, reduce
+from polars_eval.reduction.reducer import reduce
 from polars_eval.reduction.sampling import sample_of
 from polars_eval.reduction.units import Items
 from polars_eval.rows.base import Batch, Rows, Rule

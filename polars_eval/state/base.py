@@ -19,7 +19,7 @@ from polars_eval.kernel.steps import Statistic
 from polars_eval.state import columns, moments
 from polars_eval.state.columns import CELLS, ROWS, SEGMENT, WEIGHT, Measure, N
 from polars_eval.state.needs import Loss, Needs, RowValue
-from polars_eval.state.segments import selected
+from polars_eval.state.segments import only_chosen
 
 
 @dataclass
@@ -157,7 +157,7 @@ class State:
 
     def only(self, chosen: Array, rows: Array) -> Self:
         """The segments that a mask chooses. `rows` are the indexes of their kept rows."""
-        tables, kept = selected(self.tables, self.kept, chosen, rows)
+        tables, kept = only_chosen(self.tables, self.kept, chosen, rows)
         return replace(self, size=int(chosen.sum()), tables=tables, kept=kept, cache={})
 
     @property

@@ -25,7 +25,7 @@ def renumbered(tables: Tables, kept: Kept, places: Array) -> tuple[Tables, Kept]
     return tables, kept
 
 
-def selected(
+def only_chosen(
     tables: Tables, kept: Kept, chosen: Array, rows: Array | None = None
 ) -> tuple[Tables, Kept]:
     """The segments that a mask chooses, numbered from 0.

@@ -137,7 +137,7 @@ def test_segments_that_outgrow_their_type_once_spilled(spilling, monkeypatch):
 
 
 def test_a_dataframe_is_never_spilled(files, monkeypatch):
-    monkeypatch.setattr("polars_eval.reduction.reducer.MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr("polars_eval.reduction.keeping.MOST_KEPT_BYTES", 0)
     task_of(make_log("binary").eval, "binary").metrics(by="g")
     assert not files
 
@@ -204,9 +204,9 @@ def test_a_full_disk(room, spilling, files, tmp_path, monkeypatch):
 
 WRITE_PAST_A_LIMIT = """
 import resource, polars as pl, polars_eval as pe
-from polars_eval.reduction import reducer
+from polars_eval.reduction import batches, keeping
 
-reducer.BATCH_VALUES = reducer.MOST_KEPT_BYTES = 1
+batches.BATCH_VALUES = keeping.MOST_KEPT_BYTES = 1
 resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
 log = pl.select(s=pl.int_range(200_000) / 200_000, y=pl.int_range(200_000) % 2).lazy()
 try:
