@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from threading import Lock
@@ -22,10 +23,11 @@ from polars_eval.sources.deferring import outside_the_pool
 from polars_eval.sources.groups import reducer_for
 from polars_eval.sources.scan import Scan, Typed
 
-MOST_NESTED = 48
+MOST_NESTED = 32
 """A worker can wait inside this many outputs, one in another, well below the recursion limit."""
 
 CALLS_LOCK = Lock()
+_NESTED = ContextVar("outputs that this thread is inside", default=0)
 
 
 @dataclass(eq=False)
@@ -83,8 +85,8 @@ class GroupAnswers:
         """A Polars worker that waits for a query takes up other outputs, and so comes here again.
 
         It can't wait for itself. So a quick answer may be computed more than once, and any other
-        is computed and awaited on other threads. With too many outputs to nest, the worker computes
-        it in memory, which leaves it no wait.
+        is computed and awaited on other threads. A worker that is already inside too many outputs
+        computes it in memory, which leaves it no wait.
         """
 
         def answer() -> Answer:
@@ -95,9 +97,14 @@ class GroupAnswers:
             with call.lock:
                 return answer()
 
-        if len(self.names) > MOST_NESTED:
+        if (nested := _NESTED.get()) >= MOST_NESTED:
             return cells.without_streaming(answer)
-        return answer() if call.is_quick or len(self.names) == 1 else outside_the_pool(answer_once)
+        token = _NESTED.set(nested + 1)
+        try:
+            is_alone = len(self.names) == 1
+            return answer() if call.is_quick or is_alone else outside_the_pool(answer_once)
+        finally:
+            _NESTED.reset(token)
 
 
 @dataclass(eq=False)

@@ -188,6 +188,21 @@ def test_the_outputs_of_an_expression_reduce_its_gathered_rows_once(engine, thre
     assert output_of(script) == ["7", "1"]
 
 
+def test_many_expressions_together_do_not_nest_too_deeply():
+    script = """
+    log = random_scores(200_000)
+    task = pl.col("y").eval.binary(score="s")
+    found = log.group_by("g").agg(
+        task.metrics([f"fbeta_{beta}" for beta in range(start, start + 30)])
+        for start in range(1, 400, 30)
+    )
+    exprs = [task.metrics([f"fbeta_{b + 30 * k}" for b in range(1, 31)]) for k in range(14)]
+    listed = log.group_by("g").agg(exprs)
+    print(found.width - 1, np.allclose(listed.sort("g"), found.sort("g")))
+    """
+    assert output_of(script) == ["420", "True"]
+
+
 @pytest.mark.parametrize("outputs", [48, 300])
 def test_an_eager_agg_of_many_outputs_does_not_nest_too_deeply(outputs):
     script = f"""
