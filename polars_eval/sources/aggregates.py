@@ -195,9 +195,8 @@ class Aggregated:
         rest.add_moments({letter: pl.col(letter) for letter in plan.variables})
         groups = table.select(pl.col(SEGMENT).cast(rows[GROUP].dtype).alias(GROUP))
         groups = groups if groups.height > 1 else pl.DataFrame()  # One group needs no key.
-        found = reduce([rows], lambda _: [rest], [groups.columns], (), groups)[0][0].cells.drop(
-            ROWS
-        )
+        ((reduced,),) = reduce([rows], lambda _: [rest], [groups.columns], (), groups)
+        found = reduced.cells.drop(ROWS)
         found = found.with_columns(self.fields[value_key(key)].restored(found[key]) for key in keys)
         # Sums over the whole group go in a cell with no labels, as incomplete rows do for a frame.
         both = pl.concat([found, table.select(SEGMENT, *self.totals)], how="diagonal")
