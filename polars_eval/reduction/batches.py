@@ -1,4 +1,4 @@
-"""Cutting a source into batches, and finding out whether a batch has any hole."""
+"""Cutting a source into batches, and finding out whether all of a batch's values are finite."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def enlarged(
     for batch in batches:
         waiting.append(batch)
         fewest = BATCH_PER_CELLS * bytes_of_cells()
-        # Measuring text takes a pass, and a row has at least a byte.
+        # The size of text is slow to find, and is not needed if even a byte a row is enough.
         if batch.height >= fewest or (size := size + batch.estimated_size()) >= fewest:
             yield pl.concat(waiting)
             waiting, size = [], 0.0

@@ -14,10 +14,12 @@ from polars_eval.reduction.aggregates import Aggregate
 from polars_eval.reduction.codes import CODE, Code
 from polars_eval.state.columns import fold_of
 
-MOST_MATCHED = 24
+MOST_MASKS = 24
 """With no more codes than this, the rows of each are counted fastest as the bits of a mask."""
 MOST_HASHED = 4096
 """With more codes than this, a streaming `group_by` takes several times longer for each row."""
+MOST_INPUTS = 3
+"""With fewer codes, NumPy is the faster only for this many measures that read a value."""
 
 Found: TypeAlias = tuple[Array, list[pl.Series]]
 """The codes that occur, and each measure for those."""
@@ -30,13 +32,14 @@ def aggregated(
 
     Polars pays more than NumPy does to find a row's cell, but less to add each value to it.
     """
-    values = sum(measure.values is not None for measure in measures)
-    if not values and code.span <= MOST_MATCHED:
+    inputs = sum(measure.values is not None for measure in measures)
+    if not inputs and code.span <= MOST_MASKS:
         return _by_masks(keys, code, measures)
     rows = pl.concat([rows, keys.lazy()], how="horizontal").with_columns(code.expr)
-    in_runs = values and keys.width == 1 and keys.to_series().is_sorted(nulls_last=True)
-    arrays_too_large = values * code.span > 2 * keys.height
-    if not (in_runs or arrays_too_large or (values > 3 and code.span <= MOST_HASHED)):
+    in_runs = inputs and keys.width == 1 and keys.to_series().is_sorted(nulls_last=True)
+    hashing_pays = inputs > MOST_INPUTS and code.span <= MOST_HASHED
+    arrays_outgrow_rows = inputs * code.span > 2 * keys.height
+    if not (in_runs or hashing_pays or arrays_outgrow_rows):
         return _in_arrays(rows, code.span, measures)
     cells = (rows.set_sorted(CODE) if in_runs else rows).group_by(CODE)  # Runs need no hashing.
     codes, *found = cells.agg(each.expr for each in measures).collect(engine="streaming")

@@ -71,9 +71,9 @@ class Code:
             low, high = _ends(column.to_physical())
             if max(-low, high) >= 1 << 62:
                 return None
-            digits.append(
-                _Digit(column.name, column.dtype, low, high - low + 1, column.has_nulls())
-            )
+            values = high - low + 1 if column.null_count() < len(column) else 0
+            has_null = column.has_nulls() or not values
+            digits.append(_Digit(column.name, column.dtype, low, values, has_null))
         span = math.prod(digit.base for digit in digits)
         return cls(digits, span) if span <= most else None
 

@@ -15,7 +15,7 @@ from polars_eval.inputs.spec import Spec
 from polars_eval.kinds import unit_of
 from polars_eval.questions.metrics import MetricColumns, Metrics
 from polars_eval.questions.question import Answer, SegmentQuestion, stacked
-from polars_eval.sources.eager import EagerOutputs, can_hold
+from polars_eval.sources.eager import EagerOutputs, is_eager
 from polars_eval.sources.outputs import GroupAnswers, LazyOutputs
 from polars_eval.state.base import State
 
@@ -31,7 +31,8 @@ def as_expression(specs: Sequence[Spec], question: SegmentQuestion) -> pl.Expr:
 
     def plan(found: list[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
         """Polars calls this when it plans a query, once for each use of the expression."""
-        if can_hold([expr for expr, _ in found]):
+        found = found[-len(columns) :]
+        if is_eager([expr for expr, _ in found]):
             return _expanded(EagerOutputs(whole, dict(zip(columns, found, strict=True))).exprs())
         if (dtypes := tuple(dtype for _, dtype in found)) not in lazily:
             typed = dict(zip(columns, zip(columns.values(), dtypes, strict=True), strict=True))
@@ -41,8 +42,11 @@ def as_expression(specs: Sequence[Spec], question: SegmentQuestion) -> pl.Expr:
             lazily[dtypes] = _expanded({name: outputs[name] for name in whole.names})
         return lazily[dtypes]
 
-    planned = pl.pipe_with_dtype(list(columns.values()), plan)
-    return planned if len(whole.names) > 1 else planned.alias(whole.names[0])
+    if len(whole.names) == 1:
+        return pl.pipe_with_dtype(list(columns.values()), plan).alias(whole.names[0])
+    # This input is not read. It makes `meta` report that the expression has several outputs.
+    several = pl.struct(pl.lit(None)).struct.unnest()
+    return pl.pipe_with_dtype([several, *columns.values()], plan)
 
 
 def _parts(spec: Spec, question: SegmentQuestion) -> list[SegmentQuestion]:

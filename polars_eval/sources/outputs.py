@@ -26,13 +26,13 @@ from polars_eval.sources.scan import Scan, Typed
 MOST_NESTED = 32
 """A worker can wait inside this many outputs, one in another, well below the recursion limit."""
 
-CALLS_LOCK = Lock()
+SHARING_LOCK = Lock()
 _NESTED = ContextVar("outputs that this thread is inside", default=0)
 
 
 @dataclass(eq=False)
-class Call:
-    """One batch of groups, for which Polars calls each output column's function separately."""
+class GroupBatch:
+    """Some groups, for which Polars calls each output column's function separately."""
 
     reduce: Callable[[], Sequence[Reduced]]
     size: int
@@ -62,8 +62,8 @@ class GroupAnswers:
             self._dtypes[key] = {name: self._values(name, blank, 1).dtype for name in self.names}
         return self._dtypes[key]
 
-    def values(self, output: str, call: Call) -> pl.Series:
-        return self._values(output, call.answer or self._shared_answer(call), call.size)
+    def values(self, output: str, batch: GroupBatch) -> pl.Series:
+        return self._values(output, batch.answer or self._shared_answer(batch), batch.size)
 
     def _values(self, output: str, answer: Answer, groups: int) -> pl.Series:
         """For each group: one of its metrics, its row as a Struct, or its rows as a List."""
@@ -81,20 +81,20 @@ class GroupAnswers:
             )
             return self.question.answer(*states)
 
-    def _shared_answer(self, call: Call) -> Answer:
+    def _shared_answer(self, batch: GroupBatch) -> Answer:
         """A Polars worker that waits for a query takes up other outputs, and so comes here again.
 
         It can't wait for itself. So a quick answer may be computed more than once, and any other
         is computed and awaited on other threads. A worker that is already inside too many outputs
-        computes it in memory, which leaves it no wait.
+        computes it with the in-memory engine, which does not make it wait.
         """
 
         def answer() -> Answer:
-            call.answer = call.answer or self._answer(call.reduce())
-            return call.answer
+            batch.answer = batch.answer or self._answer(batch.reduce())
+            return batch.answer
 
         def answer_once() -> Answer:
-            with call.lock:
+            with batch.lock:
                 return answer()
 
         if (nested := _NESTED.get()) >= MOST_NESTED:
@@ -102,14 +102,14 @@ class GroupAnswers:
         token = _NESTED.set(nested + 1)
         try:
             is_alone = len(self.names) == 1
-            return answer() if call.is_quick or is_alone else outside_the_pool(answer_once)
+            return answer() if batch.is_quick or is_alone else outside_the_pool(answer_once)
         finally:
             _NESTED.reset(token)
 
 
 @dataclass(eq=False)
 class _Recent:
-    call: Call
+    batch: GroupBatch
     identity: pl.Series
     served: set[str] = field(default_factory=set)
 
@@ -128,8 +128,8 @@ class LazyOutputs:
         self.inputs = [self.reducer.packed]
         arguments = [expr for expr, _ in typed.values()]
         if len(answers.names) > 1 and any(map(may_be_random, arguments)):
-            # Polars evaluates a random argument anew for each output. Match the calls by the raw
-            # input columns instead, so that every output uses the first call's draw.
+            # Polars evaluates a random argument anew for each output. Match the batches by the raw
+            # input columns instead, so that every output uses the first batch's draw.
             roots = {name for expr in arguments for name in expr.meta.root_names()}
             self.inputs.append(pl.struct(pl.selectors.by_name(sorted(roots))).implode())
         self.recent: deque[_Recent] = deque(maxlen=2 * pl.thread_pool_size())
@@ -145,18 +145,20 @@ class LazyOutputs:
     def _finish(self, output: str, dtype: pl.DataType, inputs: Sequence[pl.Series]) -> pl.Series:
         if inputs[0].is_empty():
             return pl.Series(dtype=dtype)
-        return self.answers.values(output, self._call(output, inputs[0], identity=inputs[-1]))
+        return self.answers.values(output, self._batch(output, inputs[0], identity=inputs[-1]))
 
-    def _call(self, output: str, groups: pl.Series, identity: pl.Series) -> Call:
-        """The call that another output has begun for the same groups, or else a new one."""
-        with CALLS_LOCK:
+    def _batch(self, output: str, groups: pl.Series, identity: pl.Series) -> GroupBatch:
+        """The batch that another output has begun for the same groups, or else a new one."""
+        with SHARING_LOCK:
             others = (each for each in reversed(self.recent) if output not in each.served)
             found = next((each for each in others if each.identity.equals(identity)), None)
             if found is None:
                 reduce = partial(self.reducer.reduced, groups)
-                found = _Recent(Call(reduce, len(groups), not self.reducer.has_rows), identity)
+                found = _Recent(
+                    GroupBatch(reduce, len(groups), not self.reducer.has_rows), identity
+                )
                 self.recent.append(found)
             found.served.add(output)
             if len(found.served) == len(self.answers.names):
                 self.recent.remove(found)
-            return found.call
+            return found.batch

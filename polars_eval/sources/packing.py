@@ -98,7 +98,10 @@ def fields_of(columns: Mapping[str, tuple[pl.Expr, pl.DataType]]) -> dict[str, F
 
 
 def has_room(fields: Mapping[str, Field], flags: int) -> bool:
-    """Whether the word takes this many more bits at less cost than a list for each case."""
+    """Whether these flags should join the fields in one integer, as they cost no wider one.
+
+    Up to 64 bits, even a wider one is faster than a separate list for each combination of flags.
+    """
     bits = sum(field.bits for field in fields.values())
     return bits + flags <= max(64, _word_bits([bits]))
 

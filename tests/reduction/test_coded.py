@@ -57,6 +57,16 @@ def test_cells_of_untidy_rows(segments, keys, names):
     assert_frame_equal(found.sort(list(by)), expected.sort(list(by)), rel_tol=1e-10)
 
 
+@pytest.mark.parametrize("dtype", [pl.Enum([]), pl.Enum(["a"]), pl.Boolean, pl.Date])
+def test_a_key_that_is_always_null(dtype):
+    log = untidy(5).with_columns(g=pl.lit(None, dtype))
+    for names in ["sum rows"], ["sum rows", "sum k"]:
+        found = cells.grouped(
+            log.lazy(), {"g": pl.col("g")}, [MEASURES[n][0] for n in names], "streaming"
+        )
+        assert (found["g"].dtype, found["g", "sum rows"].rows()) == (dtype, [(None, ROWS)])
+
+
 def test_a_scan_of_very_many_segments_takes_few_batches(monkeypatch, small_batches):
     sizes, add = [], reducer._Reducer.add
     monkeypatch.setattr(

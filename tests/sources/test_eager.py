@@ -74,6 +74,50 @@ def test_two_uses_keep_apart_groups_that_differ_in_two_rows():
     assert both["recalla", "recallb"].rows()[:2] == [(1, 2 / 3), (2 / 3, 1)]
 
 
+RECALL = pl.col("y").eval.binary("p").metrics("recall")
+COUNTS = pl.col("y").eval.binary("p").confusion_matrix()
+
+
+@pytest.mark.parametrize(
+    "expr",
+    [
+        METRICS.over("g") * 100,
+        METRICS.over("g", "h", order_by="s") * 100,
+        METRICS.over("g") - METRICS,
+        METRICS.over("g") - METRICS.over("h"),
+        METRICS.over("h").mean().over("g") * 100,
+        pl.when(pl.col("y") == 1).then(METRICS.over("g")),
+        pl.struct(METRICS.over("g")),
+        pl.all_horizontal(METRICS.over("g") > 0.5),
+        pl.col("y", "s") - RECALL.over("g"),
+        COUNTS.over("g").struct.field("tp", "fp") * 1,
+        METRICS.pipe_with_dtype(lambda own, _: own.over("g") * 100),
+        [METRICS.over("g"), pl.mean("s").over("g") - pl.mean("s").over("y")],
+    ],
+)
+@pytest.mark.parametrize("rows", [240, 36_000])
+def test_outputs_may_get_equal_sized_windows_in_different_orders(expr, rows):
+    row = pl.int_range(pl.len())
+    log = decided(rows).with_columns(g=row % 12, h=row // 12 % 2)
+    by_aggregates = log.lazy().select(expr).collect()
+    for _ in range(3):
+        assert_same(log.select(expr), by_aggregates)
+
+
+def test_windows_within_groups():
+    log = decided(240).with_columns(g=pl.int_range(240) % 4, h=pl.int_range(240) // 4 % 3)
+    expr = (METRICS.over("h") * 100).mean()
+    by_aggregates = log.lazy().group_by("g").agg(expr).sort("g").collect()
+    assert_same(log.group_by("g").agg(expr).sort("g"), by_aggregates)
+
+
+def test_names_are_those_of_a_lazy_query():
+    assert LOG.select(RECALL.name.keep()).columns == ["y"]
+    assert RECALL.meta.output_name() == "recall"
+    assert METRICS.meta.output_name(raise_if_undetermined=False) is None
+    assert METRICS.meta.has_multiple_outputs()
+
+
 def test_one_expression_serves_many_threads():
     logs = [LOG.with_columns(pl.col("p").shuffle(seed)) for seed in range(8)]
     with ThreadPoolExecutor(4) as pool:
@@ -123,7 +167,7 @@ def test_sliding_windows_hold_no_rows(reductions, query):
 
 
 def test_overlapping_groups_would_be_right_too(monkeypatch, reductions):
-    monkeypatch.setattr(eager, "_may_slide", lambda _: False)
+    monkeypatch.setattr(eager, "_has_plain_groups", lambda *_, **__: True)
     assert LOG.select(SLIDING).row(-1) == expected(LOG.tail(30))
     assert reductions[0] > LOG.height
 
