@@ -18,6 +18,8 @@ class Aggregate:
     """None counts all the rows."""
     counts: bool = False
     """Whether the values are Booleans, of which the true ones are counted."""
+    is_constant: bool = False
+    """Whether all the rows have one value, so that any row gives its minimum and maximum."""
 
     def named(self, name: Measure) -> Aggregate:
         return replace(self, name=name)

@@ -50,8 +50,12 @@ def grouped(
     exprs = (measure.expr for measure in measures)
     if not keys:
         return rows.select(exprs).collect(engine=engine)
-    if engine == "streaming" and (table := _by_code(rows, keys, measures)) is not None:
-        return table
+    if engine == "streaming" and (fixed := [each.expr for each in measures if each.is_constant]):
+        table = grouped(rows, keys, [each for each in measures if not each.is_constant], engine)
+        table = table.join(rows.head(1).select(fixed).collect(engine="in-memory"), how="cross")
+        return table.select(*keys, *(each.name for each in measures))
+    if engine == "streaming" and (found := _by_code(rows, keys, measures)) is not None:
+        return found
     named = (key.alias(name) for name, key in keys.items())
     return rows.group_by(named).agg(exprs).collect(engine=engine)
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_eval.kernel.arrays import Array
 from polars_eval.reduction.aggregates import Aggregate
-from polars_eval.reduction.codes import CODE, Code
+from polars_eval.reduction.codes import CODE, Code, flag_as
 from polars_eval.state.columns import fold_of
 
 MOST_MASKS = 24
@@ -63,9 +63,13 @@ def _in_arrays(rows: pl.LazyFrame, span: int, measures: Sequence[Aggregate]) -> 
 
     The arrays have a place for every code. Polars calls from all its threads, which share them.
     """
-    inputs = {each.name: each.values for each in measures if each.values is not None}
-    zeroed = {n: own.fill_null(strategy="zero") for n, own in inputs.items() if fold_of(n) == "sum"}
-    query = rows.select(CODE, **inputs | zeroed)
+    inputs = {}
+    for each in measures:
+        if (values := each.values) is not None:
+            values = flag_as(values, pl.Float64) if each.counts else values
+            is_sum = fold_of(each.name) == "sum"
+            inputs[each.name] = values.fill_null(strategy="zero") if is_sum else values
+    query = rows.select(CODE, **inputs)
     schema = query.collect_schema()
     length = _Sum(span, np.int64)
     folds = {

@@ -23,6 +23,11 @@ def is_integer_backed(dtype: pl.DataType) -> bool:
     return dtype.is_integer() or isinstance(dtype, pl.Boolean | pl.Enum | pl.Date)
 
 
+def flag_as(flag: pl.Expr, dtype: type[pl.DataType]) -> pl.Expr:
+    """1 where it is true, and else 0. Polars takes ten times as long to cast a Boolean."""
+    return pl.when(flag).then(pl.lit(1, dtype)).otherwise(pl.lit(0, dtype))
+
+
 def _ends(values: pl.Series) -> tuple[int, int]:
     """The lowest and the highest value. A long column takes a thread for each."""
     run = in_threads if len(values) > 1 << 19 else map
@@ -84,7 +89,9 @@ class Code:
         code = None
         for digit in self.digits:
             # Casting first is much faster. Both sides wrap around, so the difference stays right.
-            own = pl.col(digit.name).to_physical().cast(dtype, wrap_numerical=True)
+            own = pl.col(digit.name).to_physical()
+            own = flag_as(own, dtype) if digit.dtype == pl.Boolean and not digit.has_null else own
+            own = own.cast(dtype, wrap_numerical=True)
             own = own - pl.lit(digit.low % (1 << bits), dtype) if digit.low else own
             own = own.fill_null(pl.lit(digit.values, dtype)) if digit.has_null else own
             code = own if code is None else code * pl.lit(digit.base, dtype) + own

@@ -10,6 +10,7 @@ import polars as pl
 from polars_eval.kernel.arrays import Array
 from polars_eval.kernel.spill import Column, GrowingColumn, Kept, mapped
 from polars_eval.reduction import cells
+from polars_eval.reduction.codes import flag_as
 from polars_eval.reduction.plans import Plan
 from polars_eval.state.columns import SEGMENT
 
@@ -68,7 +69,10 @@ class KeptColumns:
 
 def _arrays(rows: pl.LazyFrame, columns: Iterable[pl.Expr]) -> list[Array]:
     query = rows.select(values.alias(str(at)) for at, values in enumerate(columns))
-    return [column.to_numpy() for column in query.collect(engine="in-memory")]
+    flags = [name for name, dtype in query.collect_schema().items() if dtype == pl.Boolean]
+    query = query.with_columns(flag_as(pl.col(name), pl.UInt8).alias(name) for name in flags)
+    found = query.collect(engine="in-memory")
+    return [own.to_numpy().view(bool) if own.name in flags else own.to_numpy() for own in found]
 
 
 def _owners(plans: Sequence[Plan], model: int) -> dict[str, int]:

@@ -132,7 +132,7 @@ class Plan:
             values = rows.if_active(variables[letter])
             (anchor,) = rows.stage(**{f"anchor {letter}": self.anchor(values, [])})
             self.anchored[anchor.meta.output_name()] = values
-            self.cells.measures.append(Aggregate(columns.anchor(letter), anchor))
+            self.cells.measures.append(Aggregate(columns.anchor(letter), anchor, is_constant=True))
             offsets[letter] = variables[letter] - anchor
         for letters in wanted:
             power = reduce(mul, (offsets[letter] for letter in letters))

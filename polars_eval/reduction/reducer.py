@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -41,9 +42,13 @@ def reduce(
     for batch in enlarged(batches, lambda: reducer.bytes_of_cells):
         plans = planned(all_finite([column for column in batch if column.name not in keys]))
         rows, stages = batch.lazy(), plans[0].rows.batch.stages
+        anchors = {name for plan in plans for name in plan.anchored}
         for stage in stages:
+            if stage.keys() <= anchors:  # Evaluated twice, an anchor might be another row's value.
+                found = rows.select(**stage).collect(engine="in-memory")
+                stage = {own.name: pl.lit(own.item(), own.dtype) for own in found}
             rows = rows.with_columns(**stage)
-        if stages and any(plan.kept or plan.cells.keys for plan in plans):
+        if len(stages) > len(anchors) and any(plan.kept or plan.cells.keys for plan in plans):
             # Several queries read the staged columns, so compute them once.
             rows = rows.collect(engine=cells.engine_for(batch)).lazy()
         reducer.add(plans, batch, rows)
@@ -162,10 +167,11 @@ class _Slicing:
             far, on = far.select(self.keys), self.keys
             own = {name: plan.anchor(values, on) for name, values in plan.anchored.items()}
             again = rows.join(far.lazy(), on, "semi", nulls_equal=True).collect(engine=engine)
+            measures = [replace(each, is_constant=False) for each in plan.cells.measures]
             tables[CELLS] = pl.concat(
                 [
                     tables[CELLS].join(far, on, "anti", nulls_equal=True),
-                    grouped(plan.cells, again.lazy().with_columns(**own)),
+                    grouped(Table(plan.cells.keys, measures), again.lazy().with_columns(**own)),
                 ]
             )
         return tables

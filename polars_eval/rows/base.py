@@ -90,8 +90,7 @@ class Rows:
         batch.models.append(self)
         self._type_guards: list[Guard] = []
         self.sampling_weight, self.count, self.value = (
-            self.number(role).cast(pl.Float64) if role in columns else None
-            for role in ("weight", "count", "value")
+            self.float64(role) if role in columns else None for role in ("weight", "count", "value")
         )
 
     @property
@@ -117,6 +116,11 @@ class Rows:
 
         self._type_guards += [Guard(shown, message) for shown in conversions.examples(expr, dtype)]
         return pl.when(expr.is_not_null()).then(pl.lit(0.0))
+
+    def float64(self, role: str) -> pl.Expr:
+        """With no needless cast, so that a column that is kept is known to need no copy."""
+        number = self.number(role)
+        return number if self.columns[role][1] == pl.Float64 else number.cast(pl.Float64)
 
     def label(self, role: str) -> pl.Expr:
         """A label column, with NaN made null: pandas stores a day without labels as all NaN."""

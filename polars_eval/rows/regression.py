@@ -17,9 +17,7 @@ class RegressionRows(Rows):
     def __init__(self, settings: Settings, columns: Columns, batch: Batch) -> None:
         super().__init__(settings, columns, batch)
         roles = ["actual", "predicted", *map(role_of, settings.levels)]
-        self.values = {
-            role: self.number(role).cast(pl.Float64) for role in roles if role in columns
-        }
+        self.values = {role: self.float64(role) for role in roles if role in columns}
         self.actual = self.values["actual"]
         self.quantiles = {level: self.values[role_of(level)] for level in settings.levels}
         # No metric that reads the prediction can be asked of a task that has none.

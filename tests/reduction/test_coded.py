@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from sklearn.metrics import r2_score
 
 import polars_eval  # noqa: F401
 from polars_eval.reduction import cells, reducer
@@ -65,6 +66,17 @@ def test_a_key_that_is_always_null(dtype):
             log.lazy(), {"g": pl.col("g")}, [MEASURES[n][0] for n in names], "streaming"
         )
         assert (found["g"].dtype, found["g", "sum rows"].rows()) == (dtype, [(None, ROWS)])
+
+
+def test_moments_where_the_heaviest_rows_tie():
+    random = np.random.default_rng(0)
+    y, error = random.normal(size=(2, ROWS))
+    log = pl.DataFrame({"y": y, "p": y + error, "w": random.integers(1, 3, ROWS)})
+    log = pl.concat(log.with_columns(g=pl.int_range(ROWS) % 2).iter_slices(7001), rechunk=False)
+    found = log.eval.regression("y", "p", weight="w").metrics("r2", by="g", overall=True)
+    parts = log.filter(g=0), log.filter(g=1), log
+    expected = [r2_score(own["y"], own["p"], sample_weight=own["w"]) for own in parts]
+    assert found["r2"].to_list() == pytest.approx(expected, rel=1e-12)
 
 
 def test_a_scan_of_very_many_segments_takes_few_batches(monkeypatch, small_batches):
