@@ -36,7 +36,7 @@ def surprise(probability: pl.Expr) -> pl.Expr:
 
 
 def squared_miss(column: LabelledScore) -> pl.Expr:
-    return (column.probability - column.positive.cast(pl.Float64)).pow(2)
+    return (column.probability - pl.when(column.positive).then(1.0).otherwise(0.0)).pow(2)
 
 
 def _log_loss(column: LabelledScore) -> pl.Expr:

@@ -16,6 +16,7 @@ import polars as pl
 from polars_eval.inputs.dtypes import is_text
 from polars_eval.kernel.arrays import Array
 from polars_eval.reduction import cells
+from polars_eval.reduction.codes import flag_as
 from polars_eval.state.columns import ROW_WEIGHT
 
 _UNSIGNED = {8: pl.UInt8, 16: pl.UInt16, 32: pl.UInt32, 64: pl.UInt64, 128: pl.UInt128}
@@ -47,6 +48,8 @@ class Field:
     def code(self, bits: int) -> pl.Expr:
         if self.dtype.is_float():
             return self.values.reinterpret(dtype=_unsigned(bits))
+        if self.dtype == pl.Boolean:
+            return flag_as(self.values, pl.UInt8)
         return self.values.cast(_unsigned(bits), wrap_numerical=True)
 
     def restored(self, codes: pl.Series) -> pl.Series:
