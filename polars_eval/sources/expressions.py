@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -25,22 +26,24 @@ def as_expression(specs: Sequence[Spec], question: SegmentQuestion) -> pl.Expr:
     if specs[0].settings.model is not None:
         question = _by_model(question)
     whole = GroupAnswers(specs, question)
-    parts = [GroupAnswers(specs, part) for part in _parts(specs[0], question)]
+    split = _parts(specs[0], question)
+    parts = [GroupAnswers(specs, part) for part in split] if len(split) > 1 else [whole]
     columns = {name: expr for part in parts for name, expr in part.columns.items()}
-    lazily: dict[tuple[pl.DataType, ...], pl.Expr] = {}
+
+    @cache
+    def lazily(*dtypes: pl.DataType) -> list[LazyOutputs]:
+        typed = dict(zip(columns, zip(columns.values(), dtypes, strict=True), strict=True))
+        return [LazyOutputs(part, {name: typed[name] for name in part.columns}) for part in parts]
 
     def plan(found: list[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
         """Polars calls this when it plans a query, once for each use of the expression."""
-        found = found[-len(columns) :]
-        if is_eager([expr for expr, _ in found]):
-            return _expanded(EagerOutputs(whole, dict(zip(columns, found, strict=True))).exprs())
-        if (dtypes := tuple(dtype for _, dtype in found)) not in lazily:
-            typed = dict(zip(columns, zip(columns.values(), dtypes, strict=True), strict=True))
-            outputs: dict[str, pl.Expr] = {}
-            for part in parts:
-                outputs |= LazyOutputs(part, {name: typed[name] for name in part.columns}).exprs()
-            lazily[dtypes] = _expanded({name: outputs[name] for name in whole.names})
-        return lazily[dtypes]
+        typed = dict(zip(columns, found[-len(columns) :], strict=True))
+        arguments, dtypes = zip(*typed.values(), strict=True)
+        # A single output of a few sums has no work to share.
+        if is_eager(arguments) and (len(whole.names) > 1 or lazily(*dtypes)[0].reducer.has_rows):
+            return _expanded(EagerOutputs(whole, typed).exprs())
+        outputs = {name: expr for part in lazily(*dtypes) for name, expr in part.exprs().items()}
+        return _expanded({name: outputs[name] for name in whole.names})
 
     if len(whole.names) == 1:
         return pl.pipe_with_dtype(list(columns.values()), plan).alias(whole.names[0])

@@ -64,6 +64,11 @@ def test_all_outputs_share_one_reduction(reductions, query):
     assert_same(found, by_aggregates, check_row_order=found.height > 3)
 
 
+def test_one_output_of_counts_holds_no_rows(reductions):
+    found = LOG.select(pl.col("y").eval.binary("p").metrics("recall"))
+    assert (found.item(), reductions) == (pytest.approx(recall_score(LOG["y"], LOG["p"])), [])
+
+
 def test_two_uses_keep_apart_groups_that_differ_in_two_rows():
     """The groups of both keys have the same sizes, and begin and end with the same rows."""
     log = pl.DataFrame({"y": [1] * 6, "p": [1, 1, 1, 0, 1, 1], "a": [0, 1, 0, 1, 0, 1]})
@@ -74,8 +79,8 @@ def test_two_uses_keep_apart_groups_that_differ_in_two_rows():
     assert both["recalla", "recallb"].rows()[:2] == [(1, 2 / 3), (2 / 3, 1)]
 
 
-RECALL = pl.col("y").eval.binary("p").metrics("recall")
-COUNTS = pl.col("y").eval.binary("p").confusion_matrix()
+AUC = pl.col("y").eval.binary(score="s").metrics("roc_auc")
+BEST = pl.col("y").eval.binary(score="s").pick_threshold()
 
 
 @pytest.mark.parametrize(
@@ -89,8 +94,8 @@ COUNTS = pl.col("y").eval.binary("p").confusion_matrix()
         pl.when(pl.col("y") == 1).then(METRICS.over("g")),
         pl.struct(METRICS.over("g")),
         pl.all_horizontal(METRICS.over("g") > 0.5),
-        pl.col("y", "s") - RECALL.over("g"),
-        COUNTS.over("g").struct.field("tp", "fp") * 1,
+        pl.col("y", "s") - AUC.over("g"),
+        BEST.over("g").struct.field("threshold", "f1") * 1,
         METRICS.pipe_with_dtype(lambda own, _: own.over("g") * 100),
         [METRICS.over("g"), pl.mean("s").over("g") - pl.mean("s").over("y")],
     ],
@@ -112,8 +117,8 @@ def test_windows_within_groups():
 
 
 def test_names_are_those_of_a_lazy_query():
-    assert LOG.select(RECALL.name.keep()).columns == ["y"]
-    assert RECALL.meta.output_name() == "recall"
+    assert LOG.select(AUC.name.keep()).columns == ["y"]
+    assert AUC.meta.output_name() == "roc_auc"
     assert METRICS.meta.output_name(raise_if_undetermined=False) is None
     assert METRICS.meta.has_multiple_outputs()
 
