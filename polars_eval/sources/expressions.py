@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import polars as pl
@@ -25,31 +24,47 @@ def as_expression(specs: Sequence[Spec], question: SegmentQuestion) -> pl.Expr:
     """One model's metrics give a column each. Any other table is one column, named by its verb."""
     if specs[0].settings.model is not None:
         question = _by_model(question)
-    whole = GroupAnswers(specs, question)
-    split = _parts(specs[0], question)
-    parts = [GroupAnswers(specs, part) for part in split] if len(split) > 1 else [whole]
-    columns = {name: expr for part in parts for name, expr in part.columns.items()}
-
-    @cache
-    def lazily(*dtypes: pl.DataType) -> list[LazyOutputs]:
-        typed = dict(zip(columns, zip(columns.values(), dtypes, strict=True), strict=True))
-        return [LazyOutputs(part, {name: typed[name] for name in part.columns}) for part in parts]
-
-    def plan(found: list[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
-        """Polars calls this when it plans a query, once for each use of the expression."""
-        typed = dict(zip(columns, found[-len(columns) :], strict=True))
-        arguments, dtypes = zip(*typed.values(), strict=True)
-        # A single output of a few sums has no work to share.
-        if is_eager(arguments) and (len(whole.names) > 1 or lazily(*dtypes)[0].reducer.has_rows):
-            return _expanded(EagerOutputs(whole, typed).exprs())
-        outputs = {name: expr for part in lazily(*dtypes) for name, expr in part.exprs().items()}
-        return _expanded({name: outputs[name] for name in whole.names})
-
-    if len(whole.names) == 1:
-        return pl.pipe_with_dtype(list(columns.values()), plan).alias(whole.names[0])
+    plan = _Planner(specs, question)
+    names, columns = plan.whole.names, list(plan.columns.values())
+    if len(names) == 1:
+        return pl.pipe_with_dtype(columns, plan).alias(names[0])
     # This input is not read. It makes `meta` report that the expression has several outputs.
     several = pl.struct(pl.lit(None)).struct.unnest()
-    return pl.pipe_with_dtype([several, *columns.values()], plan)
+    return pl.pipe_with_dtype([several, *columns], plan)
+
+
+class _Planner:
+    """Polars calls this when it plans a query, once for each use of the expression."""
+
+    def __init__(self, specs: Sequence[Spec], question: SegmentQuestion) -> None:
+        self.whole = GroupAnswers(specs, question)
+        parts = _parts(specs[0], question)
+        self.parts = [GroupAnswers(specs, own) for own in parts] if parts[1:] else [self.whole]
+        self.columns = {name: expr for part in self.parts for name, expr in part.columns.items()}
+        self.planned: dict[tuple[pl.DataType, ...], list[LazyOutputs]] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        """What has been planned may hold locks and answers, so a pickle leaves it out."""
+        return vars(self) | {"planned": {}}
+
+    def __call__(self, found: list[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
+        typed = dict(zip(self.columns, found[-len(self.columns) :], strict=True))
+        arguments, dtypes = zip(*typed.values(), strict=True)
+        names = self.whole.names
+        # A single output of a few sums has no work to share.
+        if is_eager(arguments) and (len(names) > 1 or self._lazily(dtypes)[0].reducer.has_rows):
+            return _expanded(EagerOutputs(self.whole, typed).exprs())
+        outputs = {name: e for part in self._lazily(dtypes) for name, e in part.exprs().items()}
+        return _expanded({name: outputs[name] for name in names})
+
+    def _lazily(self, dtypes: tuple[pl.DataType, ...]) -> list[LazyOutputs]:
+        if dtypes not in self.planned:
+            dtype = dict(zip(self.columns, dtypes, strict=True))
+            self.planned[dtypes] = [
+                LazyOutputs(part, {name: (e, dtype[name]) for name, e in part.columns.items()})
+                for part in self.parts
+            ]
+        return self.planned[dtypes]
 
 
 def _parts(spec: Spec, question: SegmentQuestion) -> list[SegmentQuestion]:

@@ -1,5 +1,6 @@
 """Tasks as expressions: each group is the whole data, in every context."""
 
+import pickle
 from datetime import date, timedelta
 
 import numpy as np
@@ -126,6 +127,15 @@ def test_one_metric_is_an_ordinary_expression(metric):
     assert percent.rows() == [("a", 100), ("b", 0)]
     assert log.sort(value.over("g"))["g"].to_list() == [*"bbaa"]
     assert log.group_by("g").having(value > 0.5).agg(pl.len()).rows() == [("a", 2)]
+
+
+def test_an_expression_can_be_pickled_before_and_after_use():
+    log, names = make_log("binary"), ["recall", "f1", "roc_auc"]
+    metrics = expression_of("binary").metrics(*names)
+    for _ in range(2):
+        copy = pickle.loads(pickle.dumps(metrics))
+        assert log.select(copy).rows() == [expected_for("binary", names, log)]
+        log.lazy().select(metrics).select("recall").collect()
 
 
 def test_two_models_side_by_side():
