@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import polars as pl
@@ -42,14 +42,15 @@ class KeptColumns:
         }
         if not self.columns and chosen is None:  # A column of the frame itself needs no copy.
             given = {column: values for column, values in wanted.items() if values.meta.is_column()}
-            for column, array in zip(given, _arrays(rows, given.values()), strict=True):
+            for column, array in zip(given, _evaluator(rows, given.values())(rows), strict=True):
                 self.columns[column] = GrowingColumn(array)
                 del wanted[column]
+        evaluate = _evaluator(rows, wanted.values())
         # Polars reuses the memory of a short result, but has to fault in that of a long one.
         for start in range(0, height or 1, KEPT_PART):
             part = rows.slice(start, KEPT_PART)
             part = part if chosen is None else part.filter(chosen.slice(start, KEPT_PART))
-            for column, array in zip(wanted, _arrays(part, wanted.values()), strict=True):
+            for column, array in zip(wanted, evaluate(part), strict=True):
                 if column in self.columns:
                     self.columns[column].append(array)
                 else:
@@ -67,12 +68,21 @@ class KeptColumns:
         return [Kept({n: columns[owner, n] for n, owner in own.items()}) for own in self.owners]
 
 
-def _arrays(rows: pl.LazyFrame, columns: Iterable[pl.Expr]) -> list[Array]:
-    query = rows.select(values.alias(str(at)) for at, values in enumerate(columns))
-    flags = [name for name, dtype in query.collect_schema().items() if dtype == pl.Boolean]
-    query = query.with_columns(flag_as(pl.col(name), pl.UInt8).alias(name) for name in flags)
-    found = query.collect(engine="in-memory")
-    return [own.to_numpy().view(bool) if own.name in flags else own.to_numpy() for own in found]
+def _evaluator(
+    rows: pl.LazyFrame, columns: Iterable[pl.Expr]
+) -> Callable[[pl.LazyFrame], list[Array]]:
+    """A function that gives these columns as arrays, for any part of the rows."""
+    named = [values.alias(str(at)) for at, values in enumerate(columns)]
+    flags = [dtype == pl.Boolean for dtype in rows.select(named).collect_schema().dtypes()]
+    exprs = [
+        flag_as(own, pl.UInt8).alias(str(at)) if flags[at] else own for at, own in enumerate(named)
+    ]
+
+    def evaluate(part: pl.LazyFrame) -> list[Array]:
+        found = (own.to_numpy() for own in part.select(exprs).collect(engine="in-memory"))
+        return [own.view(bool) if flag else own for own, flag in zip(found, flags, strict=True)]
+
+    return evaluate
 
 
 def _owners(plans: Sequence[Plan], model: int) -> dict[str, int]:
