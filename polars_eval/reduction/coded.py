@@ -82,8 +82,9 @@ def _in_arrays(rows: pl.LazyFrame, span: int, measures: Sequence[Aggregate]) -> 
     def add(morsel: pl.DataFrame) -> pl.DataFrame:
         codes = morsel.get_column(CODE).to_numpy().astype(np.intp)
         length.count(codes)
-        for name, fold in folds.items():
-            fold.add(codes, morsel.get_column(name))
+        with np.errstate(all="ignore"):  # Each thread has its own setting.
+            for name, fold in folds.items():
+                fold.add(codes, morsel.get_column(name))
         return morsel.clear()
 
     query.map_batches(add, streamable=True).collect(engine="streaming")

@@ -68,6 +68,17 @@ def test_a_key_that_is_always_null(dtype):
         assert (found["g"].dtype, found["g", "sum rows"].rows()) == (dtype, [(None, ROWS)])
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("segments", [3, 200_000])
+def test_infinite_sums_raise_no_warning(segments):
+    row = pl.int_range(ROWS)
+    log = pl.select(
+        g=row * 7 % 3 * (segments // 3), x=pl.when(row < 200_000).then(np.inf).otherwise(-np.inf)
+    )
+    found = cells.grouped(log.lazy(), {"g": pl.col("g")}, [MEASURES["sum x"][0]], "streaming")
+    assert found["sum x"].is_nan().to_list() == [True] * 3
+
+
 def test_moments_where_the_heaviest_rows_tie():
     random = np.random.default_rng(0)
     y, error = random.normal(size=(2, ROWS))
