@@ -154,7 +154,7 @@ class Packing:
     def sorted_keys(self) -> Array:
         keys, spans = np.empty(self.length, np.uint64), _spans(self.length, BLOCK)
         list(in_threads(lambda span: self._write_keys(span, keys[span]), spans))
-        _sort(keys.view(np.float64), _segment_cuts(self.rows.segment))
+        sort_in_place(keys.view(np.float64), _segment_cuts(self.rows.segment))
         return keys
 
     def settle(self, keys: Array) -> Block:
@@ -202,8 +202,8 @@ def _segment_cuts(segment: Array | None) -> list[int]:
     return list(np.unique(np.searchsorted(segment, segment[::BLOCK]))) if in_order else []
 
 
-def _sort(keys: Array, cuts: list[int]) -> None:
-    """Sort in place between the cuts, halving long parts so that each thread gets its own."""
+def sort_in_place(keys: Array, cuts: Sequence[int] = ()) -> None:
+    """Sort between the cuts, halving long parts so that each thread gets its own."""
     parts, most = np.split(keys, cuts), max(len(keys) // pl.thread_pool_size() + 1, 2 * BLOCK)
     while long := [part for part in parts if len(part) > most]:
         list(in_threads(lambda part: part.partition(len(part) // 2), long))

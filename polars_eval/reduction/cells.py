@@ -76,7 +76,8 @@ def _by_code(
     if edges is not None:
         places = index_in(columns.select(digits[EDGE]), edges)
         columns = columns.with_columns(pl.Series(digits[EDGE], places))
-    if (code := Code.of(columns, columns.height)) is None:
+    # Several keys gain from any code, but a single one only from a code that can index an array.
+    if (code := Code.of(columns, 1 << 62 if len(keys) > 1 else columns.height)) is None:
         return None
     codes, found = coded.aggregated(rows, columns, code, measures)
     decoded = dict(zip(keys, code.decode(codes), strict=True))

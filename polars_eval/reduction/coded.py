@@ -1,4 +1,4 @@
-"""The measures of rows whose cells are told apart by one small integer, their code."""
+"""The measures of rows whose cells are told apart by one integer, their code."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ import numpy as np
 import polars as pl
 
 from polars_eval.kernel.arrays import Array
+from polars_eval.kernel.sorting import sort_in_place
 from polars_eval.reduction.aggregates import Aggregate
 from polars_eval.reduction.codes import CODE, Code, flag_as
 from polars_eval.state.columns import fold_of
 
 MOST_MASKS = 24
 """With no more codes than this, the rows of each are counted fastest as the bits of a mask."""
+MOST_COUNTED = 1 << 20
+"""With more codes than this, an array of their counts outgrows the cache, and a sort is faster."""
 MOST_HASHED = 4096
 """With more codes than this, a streaming `group_by` takes several times longer for each row."""
 MOST_INPUTS = 3
@@ -35,10 +38,12 @@ def aggregated(
     inputs = sum(measure.values is not None for measure in measures)
     if not inputs and code.span <= MOST_MASKS:
         return _by_masks(keys, code, measures)
+    if not inputs and code.span > min(MOST_COUNTED, keys.height):
+        return _by_sorting(keys, code, measures)
     rows = pl.concat([rows, keys.lazy()], how="horizontal").with_columns(code.expr)
     in_runs = inputs and keys.width == 1 and keys.to_series().is_sorted(nulls_last=True)
     hashing_pays = inputs > MOST_INPUTS and code.span <= MOST_HASHED
-    arrays_outgrow_rows = inputs * code.span > 2 * keys.height
+    arrays_outgrow_rows = max(inputs, 2) * code.span > 2 * keys.height
     if not (in_runs or hashing_pays or arrays_outgrow_rows):
         return _in_arrays(rows, code.span, measures)
     cells = (rows.set_sorted(CODE) if in_runs else rows).group_by(CODE)  # Runs need no hashing.
@@ -56,6 +61,15 @@ def _by_masks(keys: pl.DataFrame, code: Code, measures: Sequence[Aggregate]) -> 
     counts = np.array(sums.collect(engine="streaming").row(0), np.int64)
     found = np.flatnonzero(counts)
     return found, [pl.Series(each.name, counts[found]) for each in measures]
+
+
+def _by_sorting(keys: pl.DataFrame, code: Code, measures: Sequence[Aggregate]) -> Found:
+    column = keys.lazy().select(code.expr).collect(engine="streaming").to_series()
+    codes = column.to_numpy(writable=True)
+    sort_in_place(codes)
+    ends = np.flatnonzero(np.append(codes[1:] != codes[:-1], True))
+    counts = np.diff(ends, prepend=-1)
+    return codes.take(ends), [pl.Series(each.name, counts) for each in measures]
 
 
 def _in_arrays(rows: pl.LazyFrame, span: int, measures: Sequence[Aggregate]) -> Found:

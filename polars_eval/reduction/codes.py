@@ -1,4 +1,4 @@
-"""Keys that are small integers underneath, packed into one number.
+"""Keys that are integers underneath, packed into one number.
 
 One narrow key groups nearly twice as fast as several, and indexes an array with no hashing.
 """
@@ -17,6 +17,7 @@ from polars_eval.kernel.arrays import Array
 from polars_eval.kernel.threads import in_threads
 
 CODE = "code"
+UNSIGNED = {8: pl.UInt8, 16: pl.UInt16, 32: pl.UInt32, 64: pl.UInt64, 128: pl.UInt128}
 
 
 def is_integer_backed(dtype: pl.DataType) -> bool:
@@ -84,8 +85,8 @@ class Code:
 
     @property
     def expr(self) -> pl.Expr:
-        bits = 8 if self.span < 1 << 8 else 16 if self.span < 1 << 16 else 32
-        dtype = {8: pl.UInt8, 16: pl.UInt16, 32: pl.UInt32}[bits]
+        bits = min(bits for bits in UNSIGNED if self.span < 1 << bits)
+        dtype = UNSIGNED[bits]
         code = None
         for digit in self.digits:
             # Casting first is much faster. Both sides wrap around, so the difference stays right.
@@ -99,5 +100,6 @@ class Code:
         return code.alias(CODE)
 
     def decode(self, codes: Array) -> list[pl.Series]:
-        places = np.unravel_index(codes, [digit.base for digit in self.digits])
+        bases = [digit.base for digit in self.digits]
+        places = np.unravel_index(codes.astype(np.intp, copy=False), bases)
         return [digit.decode(place) for digit, place in zip(self.digits, places, strict=True)]

@@ -16,10 +16,9 @@ import polars as pl
 from polars_eval.inputs.dtypes import is_text
 from polars_eval.kernel.arrays import Array
 from polars_eval.reduction import cells
-from polars_eval.reduction.codes import flag_as
+from polars_eval.reduction.codes import UNSIGNED, flag_as
 from polars_eval.state.columns import ROW_WEIGHT
 
-_UNSIGNED = {8: pl.UInt8, 16: pl.UInt16, 32: pl.UInt32, 64: pl.UInt64, 128: pl.UInt128}
 _BITS: dict[object, int] = {
     pl.Boolean: 1,
     **dict.fromkeys([pl.Int8, pl.UInt8], 8),
@@ -95,7 +94,7 @@ def fields_of(columns: Mapping[str, tuple[pl.Expr, pl.DataType]]) -> dict[str, F
             is_weight = name == ROW_WEIGHT and dtype.is_float()
             fields[name] = (_UnsignedFloat if is_weight else kind)(values, dtype)
         widths = [field.bits for field in fields.values()]
-        if all(widths) and sum(widths) <= max(_UNSIGNED):
+        if all(widths) and sum(widths) <= max(UNSIGNED):
             return fields
     return None
 
@@ -150,7 +149,7 @@ class Packed:
                 self.lists[_list_name(lane, case)] = items
 
     def _word(self, widths: list[int]) -> pl.Expr:
-        dtype = _UNSIGNED[_word_bits(widths)]
+        dtype = UNSIGNED[_word_bits(widths)]
         word, *others = (
             field.code(bits).cast(dtype)
             for field, bits in zip(self.fields.values(), widths, strict=True)
@@ -205,14 +204,14 @@ def _indices(lengths: Array) -> Array:
 
 
 def _word_bits(widths: list[int]) -> int:
-    return min(bits for bits in _UNSIGNED if bits >= sum(widths))
+    return min(bits for bits in UNSIGNED if bits >= sum(widths))
 
 
 def _unsigned(bits: int) -> type[pl.DataType]:
-    return _UNSIGNED[_word_bits([bits])]
+    return UNSIGNED[_word_bits([bits])]
 
 
 def _cut(word: pl.Expr, dtype: pl.DataType, start: int, bits: int) -> pl.Expr:
     shifted = word // pl.lit(1 << start, dtype) if start else word
     code = shifted.cast(_unsigned(bits), wrap_numerical=True)
-    return code if bits in _UNSIGNED else code & pl.lit((1 << bits) - 1, _unsigned(bits))
+    return code if bits in UNSIGNED else code & pl.lit((1 << bits) - 1, _unsigned(bits))

@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from sklearn.metrics import r2_score
+from sklearn.metrics import f1_score, r2_score
 
 import polars_eval  # noqa: F401
-from polars_eval.reduction import cells, reducer
+from polars_eval.reduction import cells, coded, reducer
 from polars_eval.reduction.aggregates import Aggregate
 
 ROWS = 250_000
@@ -50,12 +50,38 @@ def untidy(segments):
     [["sum rows"], ["sum flags", "sum k"], ["sum x", "max x", "min x"], list(MEASURES)],
     ids=str,
 )
-def test_cells_of_untidy_rows(segments, keys, names):
-    log, by = untidy(segments), {f"key {name}": pl.col(name) for name in keys}
+@pytest.mark.parametrize("spread", [1, 1009, 2**45 + 1, 2**60])
+def test_cells_of_untidy_rows(segments, keys, names, spread):
+    """Keys that are spread out need codes of 32 or 64 bits, or more than there are."""
+    log = untidy(segments).with_columns(pl.col("g") * spread)
+    by = {f"key {name}": pl.col(name) for name in keys}
     found = cells.grouped(log.lazy(), by, [MEASURES[name][0] for name in names], "streaming")
     found = found.with_columns(pl.selectors.matches("^m.. x$").fill_nan(None))
     expected = log.group_by(**by).agg(**{name: MEASURES[name][1] for name in names})
     assert_frame_equal(found.sort(list(by)), expected.sort(list(by)), rel_tol=1e-10)
+
+
+def test_counting_by_a_sort_leaves_the_keys_as_they_were(monkeypatch):
+    monkeypatch.setattr(coded, "MOST_COUNTED", 1000)
+    keys = np.random.default_rng(0).integers(70_000, size=ROWS, dtype=np.uint32)
+    keys[-1] = 0  # The key is now its own code.
+    log = pl.DataFrame({"g": keys.tolist()}, {"g": pl.UInt32})
+    found = cells.grouped(log.lazy(), {"g": pl.col("g")}, [MEASURES["sum rows"][0]], "streaming")
+    np.testing.assert_array_equal(found.sort("g").to_numpy().T, np.unique(keys, return_counts=True))
+    np.testing.assert_array_equal(log["g"], keys)
+
+
+@pytest.mark.parametrize("dtype", [pl.Int32, pl.UInt32, pl.Int64, pl.UInt64, pl.Int128])
+def test_many_classes_of_customers_with_sparse_numbers(dtype):
+    random = np.random.default_rng(0)
+    y, noise = random.integers(300, size=(2, 60_000))
+    customers = np.array([7, 1_000_003, 2**31 - 1])
+    g, p = random.choice(customers, len(y)), np.where(random.random(len(y)) < 0.7, y, noise)
+    log = pl.DataFrame({"g": g, "y": y, "p": p}).cast({"g": dtype})
+    found = log.eval.multiclass("y", predicted="p").metrics("f1_macro", by="g")
+    expected = [f1_score(y[g == own], p[g == own], average="macro") for own in customers]
+    assert (found["g"].dtype, found["g"].to_list()) == (dtype, customers.tolist())
+    assert found["f1_macro"].to_list() == pytest.approx(expected, rel=1e-12)
 
 
 @pytest.mark.parametrize("dtype", [pl.Enum([]), pl.Enum(["a"]), pl.Boolean, pl.Date])
