@@ -23,6 +23,8 @@ Result = TypeVar("Result")
 
 FEWEST_STREAMED = 30_000
 """The streaming engine groups several times faster, but takes half a millisecond to start."""
+FEWEST_NUMBERED = 500_000
+"""With fewer rows, numbering the edges of a summary's bins takes longer than it saves."""
 
 _MAY_STREAM = ContextVar("may stream", default=True)
 
@@ -71,6 +73,8 @@ def _by_code(
         return None
     is_computed = not all(key.meta.is_column() for key in keys.values())
     columns = query.collect(engine="streaming" if is_computed else "in-memory")
+    if EDGE in keys and columns.height < FEWEST_NUMBERED:
+        return None
     # A summary has very many cells, but their edges are few, so it pays to number those.
     edges = distinct(columns.select(digits[EDGE])) if EDGE in keys else None
     if edges is not None:

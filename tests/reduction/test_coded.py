@@ -9,6 +9,7 @@ from sklearn.metrics import f1_score, r2_score
 import polars_eval  # noqa: F401
 from polars_eval.reduction import cells, coded, reducer
 from polars_eval.reduction.aggregates import Aggregate
+from polars_eval.state.columns import EDGE
 
 ROWS = 250_000
 x, k, flag = pl.col("x"), pl.col("k"), pl.col("flag")
@@ -59,6 +60,16 @@ def test_cells_of_untidy_rows(segments, keys, names, spread):
     found = found.with_columns(pl.selectors.matches("^m.. x$").fill_nan(None))
     expected = log.group_by(**by).agg(**{name: MEASURES[name][1] for name in names})
     assert_frame_equal(found.sort(list(by)), expected.sort(list(by)), rel_tol=1e-10)
+
+
+@pytest.mark.parametrize("fewest", [ROWS, ROWS + 1], ids=["numbered", "hashed"])
+def test_cells_of_bins(monkeypatch, fewest):
+    monkeypatch.setattr(cells, "FEWEST_NUMBERED", fewest)
+    log, by = untidy(50), {"g": pl.col("g"), EDGE: x.round(1)}
+    names = ["sum rows", "sum flags", "sum k"]
+    found = cells.grouped(log.lazy(), by, [MEASURES[name][0] for name in names], "streaming")
+    expected = log.group_by(**by).agg(**{name: MEASURES[name][1] for name in names})
+    assert_frame_equal(found.sort(list(by)), expected.sort(list(by)))
 
 
 def test_counting_by_a_sort_leaves_the_keys_as_they_were(monkeypatch):
