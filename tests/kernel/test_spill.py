@@ -102,8 +102,10 @@ def test_answers_equal_those_in_memory(name, arguments, files, request, monkeypa
     assert not files
 
     request.getfixturevalue("spilling")
-    sizes, sort, read = [], sorting._sort, spill.Spilled.__getitem__
-    monkeypatch.setattr(sorting, "_sort", lambda *args: sizes.append(len(args[0])) or sort(*args))
+    sizes, sort, read = [], sorting.sort_in_place, spill.Spilled.__getitem__
+    monkeypatch.setattr(
+        sorting, "sort_in_place", lambda *args: sizes.append(len(args[0])) or sort(*args)
+    )
     monkeypatch.setattr(
         spill.Spilled, "__getitem__", lambda *at: sizes.append(len(got := read(*at))) or got
     )

@@ -76,11 +76,11 @@ def test_verbs_whose_sources_need_polars_threads_or_hold_a_verb_finish(engine):
 
 @each_engine
 def test_a_verb_can_use_every_thread(engine, monkeypatch):
-    seen, sort = [], sorting._sort
+    seen, sort = [], sorting.sort_in_place
     task = pl.LazyFrame({"y": [0, 1], "s": [0.2, 0.7]}).eval.binary("y", score="s")
     query = task.metrics("roc_auc")
     monkeypatch.setattr(
-        sorting, "_sort", lambda *args: seen.append(pl.thread_pool_size()) or sort(*args)
+        sorting, "sort_in_place", lambda *args: seen.append(pl.thread_pool_size()) or sort(*args)
     )
     query.collect(engine=engine)
     assert seen == [pl.thread_pool_size()]
