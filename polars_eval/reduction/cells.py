@@ -65,7 +65,7 @@ def grouped(
 def _by_code(
     rows: pl.LazyFrame, keys: Mapping[str, pl.Expr], measures: Sequence[Aggregate]
 ) -> pl.DataFrame | None:
-    """The same table, by one integer in place of the keys, or None if they don't fit one."""
+    """The same table, by one integer in place of the keys, or None where that would not pay."""
     digits = {name: f"digit {name}" for name in keys}
     query = rows.select(key.alias(digits[name]) for name, key in keys.items())
     dtypes = dict(zip(keys, query.collect_schema().dtypes(), strict=True))
